@@ -1,0 +1,1 @@
+"""Change kubelet configuration on live nodes safely, and see where every value came from."""

@@ -1,0 +1,3 @@
+from kubedial.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The daemon on each node: observe the host, decide, act."""

@@ -1,0 +1,1 @@
+"""The objects of kubedial.io as types. CRDs and RBAC are generated from them."""

@@ -1,0 +1,44 @@
+"""Printing that every command shares. Results go to stdout, everything else to stderr."""
+
+import json
+import os
+import re
+import textwrap
+from typing import Any
+
+import click
+import msgspec
+
+from kubedial.errors import KubedialError
+
+# Control characters, and those that reorder text or that no encoding can write.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Someone else's text as one line that cannot steer the terminal."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def styled(text: str, **style: Any) -> str:
+    """Colour `text`. click.echo drops the colour again where the stream is not a terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, **style)
+
+
+def print_error(error: KubedialError) -> None:
+    message = "\n".join(map(printable, error.message.split("\n")))
+    click.echo(f"{styled('error:', fg='red', bold=True)} {message}", err=True)
+    if error.fix:
+        fix = "\n".join(map(printable, error.fix.split("\n")))
+        click.echo(textwrap.indent(fix, "  "), err=True)
+
+
+def print_data(data: object, output: str) -> None:
+    """Print a result for `-o json` or `-o yaml`."""
+    plain = msgspec.to_builtins(data)
+    if output == "json":
+        click.echo(json.dumps(plain, indent=2))
+        return
+    from kubedial.engine.emit import to_yaml
+
+    click.echo(to_yaml(plain), nl=False)

@@ -1,0 +1,1 @@
+"""The daemon for the cluster: observe it, decide, write."""

@@ -1,0 +1,1 @@
+"""What will the kubelet make of these layers? Pure functions; see docs/python-api.md."""

@@ -1,0 +1,52 @@
+"""The engine's result: the configuration that a kubelet ends up with, and why."""
+
+from typing import Any
+
+import msgspec
+
+from kubedial.engine.findings import FieldPath, Finding, Origin
+from kubedial.engine.release import Release
+from kubedial.errors import KubedialError
+
+
+class Setting(msgspec.Struct, frozen=True):
+    """One layer's word on one value. A value of None removes it."""
+
+    value: Any
+    origin: Origin
+
+
+class Effective(msgspec.Struct, frozen=True, kw_only=True):
+    release: Release
+    values: dict[str, Any]
+    """What /configz would hold under `kubeletconfig`. Secrets are not redacted here."""
+    history: dict[FieldPath, tuple[Setting, ...]]
+    """For each scalar, list or map entry, the layers that set it, lowest first. The last won."""
+    gates: dict[str, bool]
+    """Every feature gate of the release, as it ends up."""
+    flags: dict[str, str]
+    """The flags given that have no field, such as `root-dir`, by name without the dashes."""
+    findings: tuple[Finding, ...] = ()
+    """What loading noticed."""
+
+    def get(self, *path: str, default: Any = None) -> Any:
+        value: Any = self.values
+        for key in path:
+            if not isinstance(value, dict) or key not in value:
+                return default
+            value = value[key]
+        return value
+
+    def origin(self, *path: str) -> Origin | None:
+        """Where the value at `path` came from."""
+        settings = self.history.get(path)
+        return settings[-1].origin if settings else None
+
+
+class LoadError(KubedialError):
+    """The kubelet would stop while loading these layers."""
+
+    def __init__(self, findings: tuple[Finding, ...]) -> None:
+        first = next(finding for finding in findings if finding.severity == "error")
+        super().__init__(first.message, first.fix)
+        self.findings = findings

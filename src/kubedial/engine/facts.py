@@ -1,0 +1,33 @@
+"""What is known of a host. A fact left as None is unknown, and rules that need it do not run."""
+
+import msgspec
+
+
+class NumaNode(msgspec.Struct, frozen=True, rename="camel"):
+    id: int
+    memory_bytes: int
+
+
+class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    online_cpus: str | None = None
+    """As a CPU list, such as `0-7`."""
+    sockets: int | None = None
+    numa_nodes: tuple[NumaNode, ...] | None = None
+    memory_bytes: int | None = None
+    ephemeral_storage_bytes: int | None = None
+    max_pids: int | None = None
+    swap_on: bool | None = None
+    cgroup_version: int | None = None
+    runtime_cgroup_driver: str | None = None
+    sysctls: dict[str, str] | None = None
+    """By dotted name, such as `vm.overcommit_memory`."""
+    ports_in_use: tuple[int, ...] | None = None
+    """TCP ports on which something other than the kubelet listens."""
+    paths: dict[str, bool] | None = None
+    """Whether each file, folder or socket that the configuration names exists."""
+    cgroups: dict[str, bool] | None = None
+    """Whether each cgroup that the configuration names exists."""
+    pod_cidrs: tuple[str, ...] | None = None
+    cpu_manager_state: str | None = None
+    """The text of the CPU manager's checkpoint; empty if there is none."""
+    memory_manager_state: str | None = None

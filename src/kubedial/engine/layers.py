@@ -1,0 +1,34 @@
+"""The engine's input: everything that a kubelet reads its configuration from."""
+
+import msgspec
+
+
+class File(msgspec.Struct, frozen=True):
+    path: str
+    content: bytes = b""
+    unreadable: str = ""
+    """Why the file could not be read, if it could not. The kubelet would stop on it."""
+
+
+class Skipped(msgspec.Struct, frozen=True):
+    """An entry of the drop-in folder that the kubelet passes over."""
+
+    path: str
+    reason: str
+
+
+class DropInFolder(msgspec.Struct, frozen=True):
+    path: str
+    files: tuple[File, ...] = ()
+    """In any order: the engine sorts them as the kubelet's walk does."""
+    skipped: tuple[Skipped, ...] = ()
+    unreadable: str = ""
+
+
+class Layers(msgspec.Struct, frozen=True, kw_only=True):
+    config: File | None = None
+    """The `--config` file."""
+    drop_ins: DropInFolder | None = None
+    """The `--config-dir` folder. An empty one differs from none."""
+    flags: tuple[str, ...] = ()
+    """The command line, without the program's name."""

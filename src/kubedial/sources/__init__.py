@@ -1,0 +1,1 @@
+"""Files, folders, units and processes, read into the layers that the engine takes."""
