@@ -1,0 +1,112 @@
+"""Ask a real kubelet what it makes of some layers, without letting it start.
+
+The kubelet loads, merges and validates, logs the result, and then fails to take a lock file that
+cannot exist. It runs in a network namespace of its own (so this needs root), and writes only to a
+temporary folder. Checks that come after the lock are not reached.
+"""
+
+import json
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kubedial.engine.layers import Layers
+
+_STOPPED_AT_LOCK = "unable to acquire file lock"
+_DUMP = re.compile(r'"KubeletConfiguration" configuration=<\n(.*?)\n >', re.DOTALL)
+_PASSED_LOADING = re.compile(
+    r"initialize logging|failed to validate kubelet configuration|failed to construct kubelet dep"
+    r"|failed to run Kubelet"
+)
+_KEY_FILE_MISSING = re.compile(r"failed to construct kubelet dependencies.*no such file")
+_WITHOUT_KEY_FILES = ("--client-ca-file=", "--tls-cert-file=", "--tls-private-key-file=")
+
+OWN_FLAGS = ("-v=5", "--logging-format=text")
+"""What the oracle adds, and so what a verdict cannot speak for."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    loaded: bool
+    """The files and flags were read and merged."""
+    accepted: bool
+    """The result also passed every check that comes before the lock."""
+    error: str = ""
+    internal: dict[str, Any] = field(default_factory=dict)
+    """The kubelet's own dump, with Go's field names."""
+    added_flags: tuple[str, ...] = OWN_FLAGS
+
+
+def ask(kubelet: Path, layers: Layers) -> Verdict:
+    """The verdict of the binary `kubelet`. Paths in it read as if the files were where `layers`
+    says that they are."""
+    with tempfile.TemporaryDirectory(prefix="kubedial-oracle-") as folder:
+        root = Path(folder)
+        arguments = [*_write(layers, root / "host"), *layers.flags]
+        added: tuple[str, ...] = OWN_FLAGS
+        log = _run(kubelet, [*arguments, *added], root)
+        if _KEY_FILE_MISSING.search(log):
+            added += _WITHOUT_KEY_FILES
+            log = _run(kubelet, [*arguments, *added], root)
+        log = log.replace(f"{root}/host", "").replace(str(_certificates()), "/var/lib/kubelet/pki")
+    dump = _DUMP.search(log)
+    if dump and _STOPPED_AT_LOCK in log:
+        return Verdict(True, True, internal=json.loads(dump[1]), added_flags=added)
+    reasons = [line for line in log.split("\n") if re.match(r"E\d{4}|panic:|Error", line)]
+    error = re.sub(r"^E\d{4}.*?\] ", "", reasons[-1]) if reasons else log[-300:]
+    return Verdict(bool(_PASSED_LOADING.search(log)), False, error, added_flags=added)
+
+
+def _write(layers: Layers, root: Path) -> list[str]:
+    def place(path: str) -> Path:
+        placed = (root / path.lstrip("/")).resolve()
+        if not placed.is_relative_to(root.resolve()):
+            raise ValueError(f"{path} leads out of the temporary folder")
+        return placed
+
+    arguments, files = [], []
+    if layers.config:
+        arguments.append(f"--config={place(layers.config.path)}")
+        files.append(layers.config)
+    if layers.drop_ins:
+        arguments.append(f"--config-dir={place(layers.drop_ins.path)}")
+        place(layers.drop_ins.path).mkdir(parents=True)
+        files += layers.drop_ins.files
+    for file in files:
+        place(file.path).parent.mkdir(parents=True, exist_ok=True)
+        place(file.path).write_bytes(file.content)
+    return arguments
+
+
+_certificate_folders: list[tempfile.TemporaryDirectory[str]] = []
+
+
+def _certificates() -> Path:
+    """One folder for the whole process, because making a key takes longer than all the rest."""
+    if not _certificate_folders:
+        _certificate_folders.append(tempfile.TemporaryDirectory(prefix="kubedial-oracle-"))
+    return Path(_certificate_folders[0].name)
+
+
+def _run(kubelet: Path, arguments: list[str], root: Path) -> str:
+    if "--" in arguments:
+        raise ValueError("`--` would hide the flag that keeps the kubelet from starting")
+    # The first of these is expendable: a flag that lacks its value takes the next argument.
+    stop = [
+        "--exit-on-lock-contention=false",
+        "--lock-file=/proc/none/lock",
+        f"--cert-dir={_certificates()}",
+        f"--root-dir={root}/state",
+    ]
+    done = subprocess.run(
+        ["/usr/bin/unshare", "--net", kubelet, *arguments, *stop],
+        env={"KUBELET_CONFIG_DROPIN_DIR_ALPHA": "1", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+        cwd=root,
+        capture_output=True,
+        timeout=60,
+        check=False,
+    )
+    return done.stderr.decode(errors="replace")
