@@ -181,7 +181,7 @@ def gate_releases(name: str) -> tuple[Release, ...]:
 @functools.cache
 def _flags(release: Release) -> dict[str, Flag]:
     return {
-        name: Flag(name, cast(FlagKind, kind), deprecated == "yes", _split(field, "."))
+        name: Flag(name, cast(FlagKind, kind), deprecated == "yes", _path(field))
         for name, kind, span, deprecated, field in tables.rows("flags", 5)
         if tables.covers(span, release)
     }
@@ -189,8 +189,13 @@ def _flags(release: Release) -> dict[str, Flag]:
 
 @functools.cache
 def _gates(release: Release) -> dict[str, Gate]:
+    requires = {
+        name: tuple(others.split())
+        for name, span, others in tables.rows("prerequisites", 3)
+        if tables.covers(span, release)
+    }
     gates = {}
-    for name, history in ((row[0], row[2]) for row in tables.rows("gates", 3)):
+    for name, history in tables.rows("gates", 2):
         state = "removed"
         for step in history.split():
             since, _, becomes = step.partition(":")
@@ -198,7 +203,9 @@ def _gates(release: Release) -> dict[str, Gate]:
                 state = becomes
         if state != "removed":
             stage, default, *locked = state.split(",")
-            gates[name] = Gate(name, cast(Stage, stage), default == "on", bool(locked))
+            gates[name] = Gate(
+                name, cast(Stage, stage), default == "on", bool(locked), requires.get(name, ())
+            )
     return gates
 
 
@@ -246,5 +253,5 @@ def _typed(go_type: str, **shared: Any) -> Field:
     return Field(type=go_type, kind=cast(Kind, kind), pointer=kind != go_type, **shared)
 
 
-def _split(cell: str, separator: str) -> tuple[str, ...]:
-    return () if cell == tables.NOTHING else tuple(cell.split(separator))
+def _path(cell: str) -> FieldPath:
+    return () if cell == tables.NOTHING else tuple(cell.split("."))
