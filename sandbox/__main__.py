@@ -1,0 +1,79 @@
+"""`python -m sandbox`: a cluster that stays up between commands."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from sandbox.cluster import Sandbox
+from sandbox.errors import SandboxError
+from sandbox.releases import LATEST, binaries
+
+_DEFAULT_NAME = "dev"
+_PASS_THROUGH = {"allow_interspersed_args": False}
+
+name_option = click.option(
+    "--name", default=_DEFAULT_NAME, show_default=True, help="Which sandbox."
+)
+command_argument = click.argument("command", nargs=-1, required=True)
+
+
+@click.group()
+def cli() -> None:
+    """A real Kubernetes cluster on this machine."""
+
+
+@cli.command()
+@name_option
+@click.option("--nodes", default=3, show_default=True, type=click.IntRange(0, 100))
+@click.option("--release", default=LATEST, show_default=True, help="Of Kubernetes.")
+def up(name: str, nodes: int, release: str) -> None:
+    """Start a cluster, and leave it up."""
+    with Sandbox(name, release) as cluster:
+        cluster.add_nodes(*(f"n{number}" for number in range(1, nodes + 1)))
+        cluster.keep()
+    sandbox = f"{sys.executable} -m sandbox"
+    which = "" if name == _DEFAULT_NAME else f" --name {name}"
+    click.echo(
+        f"Sandbox {name} is up. As root:\n\n"
+        f"  export KUBECONFIG={cluster.kubeconfig}\n"
+        f"  export PATH={binaries(release)}:{Path(sys.executable).parent}:$PATH\n"
+        "  kubectl get nodes\n"
+        f"  {sandbox} on{which} n1 journalctl -u kubelet\n"
+        f"  {sandbox} down{which}"
+    )
+
+
+@cli.command()
+@name_option
+def down(name: str) -> None:
+    """Remove a cluster, and whatever killed runs have left."""
+    Sandbox(name).down()
+
+
+@cli.command(context_settings=_PASS_THROUGH)
+@name_option
+@click.argument("node")
+@command_argument
+def on(name: str, node: str, command: tuple[str, ...]) -> None:
+    """Run a command on a node."""
+    argv = [*Sandbox.attach(name).node(node).entrance(), *command]
+    os.execvp(argv[0], argv)
+
+
+@cli.command(context_settings=_PASS_THROUGH)
+@name_option
+@command_argument
+def run(name: str, command: tuple[str, ...]) -> None:
+    """Run a command, such as kubectl, beside the control plane."""
+    cluster = Sandbox.attach(name)
+    argv = [*cluster.entrance(), *command]
+    os.execve(argv[0], argv, cluster.env)
+
+
+if __name__ == "__main__":
+    try:
+        cli(prog_name="python -m sandbox")
+    except (SandboxError, OSError) as error:
+        sys.exit(f"error: {error}")

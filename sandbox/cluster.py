@@ -1,0 +1,249 @@
+"""A sandbox as its users see it: a control plane, and the nodes that join it."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from sandbox import processes
+from sandbox.cache import locked
+from sandbox.control_plane import JOIN_TOKEN, ControlPlane, is_ready
+from sandbox.disk import IMAGE_ARCHIVE
+from sandbox.errors import SandboxError
+from sandbox.footprint import Footprint, checked_name
+from sandbox.host import why_unavailable
+from sandbox.image import IMAGE
+from sandbox.interrupts import termination_interrupts, uninterrupted
+from sandbox.network import NODE_NUMBERS, Network
+from sandbox.node import Node
+from sandbox.processes import COMMAND_TIMEOUT, Argument, Daemon, Result
+from sandbox.releases import LATEST, binaries, version_of
+from sandbox.waiting import wait_for
+
+
+class Sandbox:
+    """A cluster that is up inside its `with` block, and gone after it unless `keep` was called."""
+
+    join_token = JOIN_TOKEN
+
+    def __init__(self, name: str, release: str = LATEST) -> None:
+        _require_capable_host()
+        version_of(release)
+        self.name = name
+        self.release = release
+        self._footprint = Footprint(name)
+        self._network = Network(self._footprint)
+        self._control_plane = ControlPlane(self._footprint, self._network, release)
+        self._cleanup = ExitStack()
+        self.folder = self._footprint.folder
+        self.kubeconfig = self._control_plane.kubeconfig
+
+    @classmethod
+    def attach(cls, name: str) -> Self:
+        """A sandbox that is already up. Use it without `with`."""
+        _require_capable_host()
+        folder = Footprint.of_live_sandbox(name).folder
+        if not (folder / "release").exists():
+            raise SandboxError(f"sandbox {name} is still starting", "Try again in a moment.")
+        return cls(name, (folder / "release").read_text())
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(termination_interrupts())
+            cleanup.callback(self._release)
+            self._footprint.claim()
+            self._network.create()
+            self._control_plane.start()
+            (self.folder / "nodes").mkdir()
+            (self.folder / "release").write_text(self.release)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def keep(self) -> None:
+        """Leave the sandbox up after its block and after this process, until `down`."""
+        self._footprint.keep()
+
+    def down(self) -> None:
+        """Take down a sandbox that was kept."""
+        with uninterrupted():
+            self._footprint.destroy()
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The environment in which kubectl and kubedial find this cluster."""
+        path = [binaries(self.release), Path(sys.executable).parent, *os.get_exec_path()]
+        return {
+            **os.environ,
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(self.folder / "kubectl-cache"),
+            "PATH": os.pathsep.join(map(str, path)),
+        }
+
+    @property
+    def endpoint(self) -> str:
+        """The API server's address and port, as nodes reach it."""
+        return self._control_plane.endpoint
+
+    def entrance(self) -> tuple[str, ...]:
+        """The start of a command line that runs the rest in the control plane's network."""
+        return (*self._footprint.launcher(), *self._network.entrance())
+
+    def run(
+        self,
+        *argv: Argument,
+        input: str | None = None,  # noqa: A002
+        check: bool = True,
+        timeout: float = COMMAND_TIMEOUT,
+        env: Mapping[str, str] | None = None,
+    ) -> Result:
+        """Run a host command in the control plane's network, with `env` on top of `self.env`."""
+        env = {**self.env, **(env or {})}
+        return processes.run(
+            *argv, through=self.entrance(), input=input, check=check, timeout=timeout, env=env
+        )
+
+    def kubectl(
+        self,
+        *args: Argument,
+        input: str | None = None,  # noqa: A002
+        check: bool = True,
+        timeout: float = COMMAND_TIMEOUT,
+    ) -> str:
+        return self.run("kubectl", *args, input=input, check=check, timeout=timeout).stdout
+
+    def spawn(self, name: str, *argv: Argument, env: Mapping[str, str] | None = None) -> Daemon:
+        """As `run`, but in the background, until it is ended or the sandbox is."""
+        env = {**self.env, **(env or {})}
+        return self._footprint.spawn(checked_name(name), *self._network.entrance(), *argv, env=env)
+
+    def stop_api_server(self) -> None:
+        self._control_plane.stop_api_server()
+
+    def start_api_server(self) -> None:
+        """Return once it is ready."""
+        self._control_plane.start_api_server()
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Every node, by name."""
+        numbered = sorted(self.folder.glob("nodes/*/number"))
+        return [self.node(record.parent.name) for record in numbered]
+
+    def node(self, name: str) -> Node:
+        if not (self.folder / "nodes" / checked_name(name)).exists():
+            known = ", ".join(node.name for node in self.nodes) or "none"
+            raise SandboxError(f"sandbox {self.name} has no node {name}", f"Its nodes: {known}.")
+        return Node(name, self._footprint, self._network, self._control_plane)
+
+    def boot_node(self, name: str, release: str | None = None) -> Node:
+        """A machine that is ready for `Node.join`, with the kubelet of `release`."""
+        release = release or self.release
+        binaries(release)
+        number = self._reserve(name)
+        node = self.node(name)
+        # kubeadm can set up an older kubelet, but cannot read a newer cluster's configuration.
+        node.disk.install(name, number, kubelet=release, kubeadm=max(release, self.release))
+        node.power_on()
+        node.run("ctr", "--namespace=k8s.io", "images", "import", IMAGE_ARCHIVE)
+        return node
+
+    def add_node(
+        self,
+        name: str,
+        release: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        join_args: Sequence[str] = (),
+    ) -> Node:
+        """Boot a node and join it; it is Ready on return. Safe to call from several threads."""
+        node = self.boot_node(name, release)
+        node.join(*join_args)
+        if labels:
+            self.kubectl("label", "node", name, *(f"{key}={labels[key]}" for key in labels))
+        return node
+
+    def add_nodes(
+        self,
+        *names: str,
+        releases: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> list[Node]:
+        """Add nodes side by side. `releases` names those that differ from the control plane."""
+
+        def add(name: str) -> Node:
+            return self.add_node(name, (releases or {}).get(name), labels)
+
+        # A clean-up must not begin while other threads are still creating things.
+        with uninterrupted(), ThreadPoolExecutor() as pool:
+            return list(pool.map(add, names))
+
+    def configz(self, node_name: str) -> dict[str, Any]:
+        """The configuration that a node's kubelet is running with. Fails if it does not answer."""
+        answer = self._control_plane.get_object(f"/api/v1/nodes/{node_name}/proxy/configz")
+        if not answer:
+            raise SandboxError(f"cannot read /configz of node {node_name} through the API server")
+        config: dict[str, Any] = answer["kubeletconfig"]
+        return config
+
+    def run_pods(self, per_node: int = 2, nodes: Sequence[str] = (), app: str = "web") -> list[str]:
+        """Run pods on these nodes, or on all. Returns their names once each is Ready.
+
+        They have no owner, so a pod that is lost stays lost, where a test can see it.
+        """
+        pods = {
+            f"{app}-{node}-{index}": node
+            for node in nodes or [node.name for node in self.nodes]
+            for index in range(per_node)
+        }
+        items = [_pod(name, node, app) for name, node in pods.items()]
+        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        self.kubectl("create", "--validate=false", "--filename=-", input=manifest)
+        for name in pods:
+            path = f"/api/v1/namespaces/default/pods/{name}"
+            wait_for(partial(self._is_ready, path), f"pod {name} to be Ready")
+        return list(pods)
+
+    def _is_ready(self, path: str) -> bool:
+        return is_ready(self._control_plane.get_object(path))
+
+    def _reserve(self, name: str) -> int:
+        """Take a node's name, and the number from which its addresses follow."""
+        self._footprint.launcher()
+        nodes = self.folder / "nodes"
+        with locked(nodes):
+            taken = [folder.name for folder in nodes.iterdir()]
+            if checked_name(name) in taken:
+                raise SandboxError(f"sandbox {self.name} already has a node {name}")
+            number = NODE_NUMBERS[len(taken)]
+            (nodes / name).mkdir()
+            (nodes / name / "number").write_text(str(number))
+        return number
+
+    def _release(self) -> None:
+        with uninterrupted():
+            self._footprint.release()
+
+
+def _require_capable_host() -> None:
+    if reason := why_unavailable():
+        raise SandboxError(reason, "Run it as root on x86-64 Linux; a virtual machine will do.")
+
+
+def _pod(name: str, node: str, app: str) -> dict[str, object]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default", "labels": {"app": app}},
+        "spec": {
+            "nodeName": node,
+            "terminationGracePeriodSeconds": 1,  # `sleep` as process 1 ignores SIGTERM
+            "containers": [{"name": app, "image": IMAGE}],
+        },
+    }

@@ -1,0 +1,96 @@
+"""The sandbox's network: a bridge in a namespace with no way out, and a link to each node."""
+
+import socket
+import sys
+from pathlib import Path
+
+from sandbox.footprint import Footprint
+from sandbox.packages import ip_command
+from sandbox.processes import Daemon, Process, run
+from sandbox.waiting import wait_for
+
+CONTROL_PLANE_ADDRESS = "10.199.0.1"
+NODE_NUMBERS = range(2, 255)
+
+_FORWARDER = "sandbox-forwarder"
+
+
+def node_address(number: int) -> str:
+    return f"10.199.0.{number}"
+
+
+def pod_subnet(number: int) -> str:
+    return f"10.244.{number}.0/24"
+
+
+class Network:
+    def __init__(self, footprint: Footprint) -> None:
+        self._footprint = footprint
+
+    @property
+    def api_port(self) -> int:
+        """The same on the host's loopback and inside, so that one kubeconfig serves both."""
+        return int((self._footprint.folder / "port").read_text())
+
+    def create(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            (self._footprint.folder / "port").write_text(str(listener.getsockname()[1]))
+            script = Path(__file__).with_name("forwarder.py")
+            forwarder = self._footprint.spawn(
+                _FORWARDER,
+                *("unshare", "--net", sys.executable, "-IS", script, str(listener.fileno())),
+                pass_fds=[listener.fileno()],
+            )
+        wait_for(lambda: _has_left_the_host(forwarder), "the sandbox's network namespace")
+        _ip(
+            self.entrance(),
+            "link set lo up",
+            # A bridge without an address of its own changes it as ports come and go.
+            f"link add br0 address {_mac_address(1)} up type bridge",
+            f"address add {CONTROL_PLANE_ADDRESS}/24 dev br0",
+            "route add default dev br0",  # kubeadm insists on one
+        )
+
+    def entrance(self) -> tuple[str, ...]:
+        """The start of a command line that runs the rest in the control plane's namespace."""
+        forwarder = self._footprint.daemon(_FORWARDER)
+        forwarder.require_running()
+        return _entrance(forwarder.process)
+
+    def attach(self, number: int, init: Process) -> None:
+        """Give a booting node its interface. The link stays down until `set_link`."""
+        peer = f"eth0 address {_mac_address(number)} netns {init.pid}"
+        _ip(self.entrance(), f"link add node{number} master br0 type veth peer name {peer}")
+        _ip(
+            _entrance(init),
+            "link set lo up",
+            "link set eth0 up",
+            f"address add {node_address(number)}/24 dev eth0",
+            f"route add default via {CONTROL_PLANE_ADDRESS}",
+        )
+
+    def detach(self, number: int) -> None:
+        """Free the link's name now: the kernel clears a dead namespace only in its own time."""
+        _ip(self.entrance(), f"link delete node{number}", check=False)
+
+    def set_link(self, number: int, *, up: bool) -> None:
+        _ip(self.entrance(), f"link set node{number} {'up' if up else 'down'}")
+
+
+def _has_left_the_host(daemon: Daemon) -> bool:
+    daemon.require_running()
+    return not Path(f"/proc/{daemon.pid}/ns/net").samefile("/proc/self/ns/net")
+
+
+def _entrance(process: Process) -> tuple[str, ...]:
+    return ("nsenter", f"--target={process.pid}", "--net")
+
+
+def _mac_address(number: int) -> str:
+    """Fixed, so that what the neighbours remember of a node still holds after its reboot."""
+    return f"02:00:00:00:00:{number:02x}"
+
+
+def _ip(entrance: tuple[str, ...], *commands: str, check: bool = True) -> None:
+    script = "".join(f"{command}\n" for command in commands)
+    run(*ip_command(), "-batch", "-", through=entrance, input=script, check=check)
