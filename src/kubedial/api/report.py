@@ -1,0 +1,102 @@
+"""NodeKubeletReport: a node's own layers and facts, so that a plan needs no access to the node."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from kubedial.api.meta import API_VERSION, NAMESPACE, Message, Model, Object, Resource, Word
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.layers import DropInFolder, File, Layers, Skipped
+
+MAX_REPORTED_BYTES = 256 * 1024
+"""A node whose layers are larger than this reports a `problem` in their place."""
+
+
+class ReportedFile(Model, frozen=True, kw_only=True):
+    path: str
+    """Where it is on the node."""
+    text: str = ""
+    """Its content, with secrets redacted."""
+    problem: str = ""
+    """Why it could not be read, or why the kubelet skips it."""
+
+    @classmethod
+    def of(cls, file: File) -> "ReportedFile":
+        utf16 = file.content[:2] in (b"\xff\xfe", b"\xfe\xff")
+        text = file.content.decode("utf-16" if utf16 else "utf-8", errors="replace")
+        return cls(path=file.path, text=text, problem=file.unreadable)
+
+    def file(self) -> File:
+        return File(self.path, self.text.encode(), self.problem)
+
+
+class ReportedFolder(Model, frozen=True, kw_only=True):
+    path: str
+    """Where it is on the node."""
+    files: Annotated[tuple[ReportedFile, ...], Meta(max_length=256)] = ()
+    """The drop-ins, without kubedial's own."""
+    skipped: Annotated[tuple[ReportedFile, ...], Meta(max_length=256)] = ()
+    """The entries that the kubelet passes over."""
+    problem: str = ""
+    """Why it could not be read."""
+
+    @classmethod
+    def of(cls, folder: DropInFolder) -> "ReportedFolder":
+        return cls(
+            path=folder.path,
+            files=tuple(map(ReportedFile.of, folder.files)),
+            skipped=tuple(ReportedFile(path=s.path, problem=s.reason) for s in folder.skipped),
+            problem=folder.unreadable,
+        )
+
+    def folder(self) -> DropInFolder:
+        files = tuple(entry.file() for entry in self.files)
+        skipped = tuple(Skipped(entry.path, entry.problem) for entry in self.skipped)
+        return DropInFolder(self.path, files, skipped, self.problem)
+
+
+class ReportedLayers(Model, frozen=True, kw_only=True):
+    config: ReportedFile | None = None
+    """The --config file."""
+    drop_ins: ReportedFolder | None = None
+    """The --config-dir folder."""
+    flags: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
+    """The kubelet's command line, with secrets redacted."""
+
+    @classmethod
+    def of(cls, layers: Layers) -> "ReportedLayers":
+        return cls(
+            config=ReportedFile.of(layers.config) if layers.config else None,
+            drop_ins=ReportedFolder.of(layers.drop_ins) if layers.drop_ins else None,
+            flags=layers.flags,
+        )
+
+    def layers(self) -> Layers:
+        return Layers(
+            config=self.config.file() if self.config else None,
+            drop_ins=self.drop_ins.folder() if self.drop_ins else None,
+            flags=self.flags,
+        )
+
+
+class Report(Model, frozen=True, kw_only=True):
+    kubelet_version: Word = ""
+    """The version of the kubelet binary that the next start will run."""
+    layers: ReportedLayers | None = None
+    """What that start will read, apart from kubedial's own drop-in."""
+    facts: HostFacts = HostFacts()
+    """The host's capacity and settings, as far as they decide whether a kubelet starts."""
+    problem: Message = ""
+    """Why there are no layers."""
+
+
+class NodeKubeletReport(Object, frozen=True, kw_only=True):
+    """One node's own kubelet configuration and host facts, written by its agent on a change."""
+
+    status: Report = Report()
+    """What the node's agent reports."""
+
+
+NODE_REPORTS = Resource(
+    API_VERSION, "NodeKubeletReport", "nodekubeletreports", NodeKubeletReport, NAMESPACE
+)

@@ -1,0 +1,197 @@
+"""Typed requests to the API server."""
+
+import logging
+import time
+import urllib.parse
+from collections.abc import Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from kubedial.api.meta import Object, ObjectT, Resource
+from kubedial.kube import errors
+from kubedial.kube.kubeconfig import load_kubeconfig
+from kubedial.kube.transport import Failure, Transport
+
+log = logging.getLogger(__name__)
+
+ModelT = TypeVar("ModelT")
+
+_PAGE_SIZE = 500
+_THROTTLED_TRIES = 5
+_MAX_RETRY_AFTER = 30
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Listing(NamedTuple, Generic[ObjectT]):
+    items: list[ObjectT]
+    version: str
+    unreadable: list[Object]
+    """The metadata of objects that do not fit their model. One of them must not hide the rest."""
+
+
+class Event(NamedTuple):
+    type: str
+    """ADDED, MODIFIED, DELETED or BOOKMARK."""
+    object: Object
+    """An instance of the resource's model; a bare Object if it is a bookmark or unreadable."""
+
+
+class Client:
+    """Safe to share between threads. Every method raises only ClusterError and its kinds."""
+
+    def __init__(self, transport: Transport, timeout: float = 30) -> None:
+        self._transport = transport
+        self._timeout = timeout
+
+    @classmethod
+    def connect(
+        cls, kubeconfig: str | None = None, context: str | None = None, timeout: float = 30
+    ) -> "Client":
+        return cls(Transport(load_kubeconfig(kubeconfig, context)), timeout)
+
+    @property
+    def server(self) -> str:
+        return self._transport.server
+
+    def get(self, resource: Resource[ObjectT], name: str) -> ObjectT:
+        return self._decode(self.request("GET", path_of(resource, name)), resource.model)
+
+    def find(self, resource: Resource[ObjectT], name: str) -> ObjectT | None:
+        try:
+            return self.get(resource, name)
+        except errors.NotFoundError:
+            return None
+
+    def list(self, resource: Resource[ObjectT], **query: str) -> Listing[ObjectT]:
+        """Every object, page by page. `query` takes fieldSelector, labelSelector and the like."""
+        items, unreadable = [], []
+        paging = {"limit": str(_PAGE_SIZE)}
+        while True:
+            reply = self.request("GET", path_of(resource, **query, **paging))
+            page = self._decode(reply, _Page)
+            for raw in page.items or ():
+                item = self._decode_leniently(raw, resource)
+                if isinstance(item, resource.model):
+                    items.append(item)
+                else:
+                    unreadable.append(item)
+            if not page.metadata.next_page:
+                return Listing(items, page.metadata.resource_version, unreadable)
+            paging["continue"] = page.metadata.next_page
+            query.pop("resourceVersion", None)
+
+    def watch(
+        self,
+        resource: Resource[Any],
+        version: str,
+        seconds: int,
+        silence_limit: float,
+        **query: str,
+    ) -> Iterator[Event]:
+        """Changes after `version`, for about `seconds`. Mirror is the way to follow for longer."""
+        query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
+        path = path_of(resource, **query, timeoutSeconds=str(seconds))
+        for line in self._transport.lines(path, silence_limit):
+            event = self._decode(line, _Event)
+            if event.type == "ERROR":
+                raise self._transport.error_for(self._decode(event.object, Failure), path)
+            if event.type == "BOOKMARK":
+                yield Event(event.type, self._decode(event.object, Object))
+            else:
+                yield Event(event.type, self._decode_leniently(event.object, resource))
+
+    def create(self, resource: Resource[ObjectT], body: object) -> ObjectT:
+        reply = self.request("POST", path_of(resource), _with_header(resource, body))
+        return self._decode(reply, resource.model)
+
+    def apply(self, resource: Resource[ObjectT], name: str, body: object, **query: str) -> ObjectT:
+        """Server-side apply, taking over any field that another manager holds."""
+        path = path_of(resource, name, **{"fieldManager": "kubedial", "force": "true"} | query)
+        body = _with_header(resource, body)
+        reply = self.request("PATCH", path, body, "application/apply-patch+yaml")
+        return self._decode(reply, resource.model)
+
+    def patch(
+        self, resource: Resource[ObjectT], name: str, patch: object, subresource: str = ""
+    ) -> ObjectT:
+        """A JSON patch if `patch` is a list, and otherwise a merge patch."""
+        kind = "json" if isinstance(patch, list) else "merge"
+        path = path_of(resource, name, subresource)
+        reply = self.request("PATCH", path, patch, f"application/{kind}-patch+json")
+        return self._decode(reply, resource.model)
+
+    def replace_status(self, resource: Resource[ObjectT], of: Object, status: object) -> ObjectT:
+        """Replace the whole status, unless the object has been recreated since it was read."""
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": of.metadata.uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        return self.patch(resource, of.metadata.name, patch, "status")
+
+    def delete(self, resource: Resource[Any], name: str) -> None:
+        self.request("DELETE", path_of(resource, name))
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = "application/json",
+        tries: int = _THROTTLED_TRIES,
+    ) -> bytes:
+        """Any request. A 429 that names a time to wait is tried again after that time."""
+        headers = {} if body is None else {"Content-Type": content_type}
+        content = None if body is None else msgspec.json.encode(body)
+        for _ in range(tries - 1):
+            try:
+                return self._transport.fetch(method, path, content, headers, self._timeout)
+            except errors.ThrottledError as error:
+                if not error.retry_after:
+                    raise
+                time.sleep(min(error.retry_after, _MAX_RETRY_AFTER))
+        return self._transport.fetch(method, path, content, headers, self._timeout)
+
+    def _decode(self, data: bytes | msgspec.Raw, model: type[ModelT]) -> ModelT:
+        try:
+            return msgspec.json.decode(data, type=model)
+        except msgspec.DecodeError as error:
+            raise errors.ClusterError(
+                f"cannot read the reply of {self.server}: {error}",
+                "Check that it is a Kubernetes API server, with this version of kubedial's CRDs.",
+            ) from None
+
+    def _decode_leniently(self, data: msgspec.Raw, resource: Resource[Any]) -> Object:
+        try:
+            item: Object = msgspec.json.decode(data, type=resource.model)
+        except msgspec.DecodeError as error:
+            item = self._decode(data, Object)
+            log.warning("cannot read %s %s: %s", resource.kind, item.metadata.name, error)
+        return item
+
+
+def path_of(resource: Resource[Any], name: str = "", subresource: str = "", /, **query: str) -> str:
+    root = "apis" if "/" in resource.api_version else "api"
+    scope = ("namespaces", resource.namespace) if resource.namespace else ()
+    names = [urllib.parse.quote(each, safe="") for each in (*scope, resource.plural, name)]
+    path = "/".join(filter(None, (root, resource.api_version, *names, subresource)))
+    return f"/{path}?{urllib.parse.urlencode(query)}" if query else f"/{path}"
+
+
+def _with_header(resource: Resource[Any], body: object) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(body)
+    return {"apiVersion": resource.api_version, "kind": resource.kind} | fields

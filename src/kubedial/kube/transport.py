@@ -1,0 +1,178 @@
+"""HTTP to one API server: connections, time-outs, and failures as our own errors."""
+
+import contextlib
+import socket
+import ssl
+import threading
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+import urllib3
+
+from kubedial.api.meta import GROUP
+from kubedial.kube import errors
+from kubedial.kube.credentials import Credentials
+from kubedial.kube.kubeconfig import Kubeconfig
+from kubedial.kube.proxies import proxy_from_environment
+
+_CONNECT_SECONDS = 5
+_POOL_SIZE = 32
+
+# A watch is silent for most of its life. Keep-alives find a dead peer within half a minute.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_SOCKET_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), value)
+        for name, value in _KEEP_ALIVE.items()
+        if hasattr(socket, name)
+    ),
+]
+
+
+class _Details(msgspec.Struct):
+    name: str = ""
+
+
+class Failure(msgspec.Struct):
+    """The Status object that the server sends in place of an answer."""
+
+    code: int = 0
+    message: str = ""
+    details: _Details | None = None
+
+
+class Transport:
+    """Safe to share between threads."""
+
+    def __init__(self, config: Kubeconfig) -> None:
+        server = config.cluster.server.rstrip("/")
+        self.server = server if "://" in server else f"https://{server}"
+        self._config = config
+        self._credentials = Credentials(config)
+        self._lock = threading.Lock()
+        self._tls: ssl.SSLContext | None = None
+        self._pools = urllib3.PoolManager()
+
+    def fetch(
+        self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
+    ) -> bytes:
+        with self._translating():
+            return self._send(method, path, body, headers, timeout, preload_content=True).data
+
+    def lines(self, path: str, silence_limit: float) -> Iterator[bytes]:
+        """The lines of a streamed reply. It ends quietly when the server falls silent."""
+        with self._translating():
+            response = self._send("GET", path, None, {}, silence_limit, preload_content=False)
+            with contextlib.closing(response), contextlib.suppress(urllib3.exceptions.TimeoutError):
+                unfinished = b""
+                for chunk in response.stream(2**16):
+                    *complete, unfinished = (unfinished + chunk).split(b"\n")
+                    yield from filter(None, complete)
+
+    def error_for(self, failure: Failure, path: str) -> errors.ClusterError:
+        message = failure.message or f"{self.server} answered {failure.code}"
+        match failure.code:
+            case 401:
+                self._credentials.forget()
+                return errors.DeniedError(
+                    f"{self.server} does not accept the credentials in {self._config.source}",
+                    "Sign in again, or choose another context.",
+                )
+            case 403:
+                return errors.DeniedError(message, "Use credentials that are allowed this.")
+            case 404 if f"/{GROUP}/" in path and not (failure.details and failure.details.name):
+                return errors.NotInstalledError(
+                    f"kubedial's CRDs are not installed in the cluster at {self.server}",
+                    "Install them: kubedial manifests --no-controller | kubectl apply -f -",
+                )
+            case code if code >= 500:
+                return errors.UnreachableError(message, "Check the API server, and try again.")
+        kinds = {
+            404: errors.NotFoundError,
+            409: errors.ConflictError,
+            410: errors.ExpiredError,
+            429: errors.ThrottledError,
+        }
+        return kinds.get(failure.code, errors.RequestError)(message)
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        timeout: float,
+        *,
+        preload_content: bool,
+    ) -> urllib3.BaseHTTPResponse:
+        identity = self._credentials.current()
+        headers = {"User-Agent": "kubedial", "Accept": "application/json", **headers}
+        if identity.token:
+            headers["Authorization"] = f"Bearer {identity.token}"
+        if self._config.user.impersonate:
+            headers["Impersonate-User"] = self._config.user.impersonate
+        response = self._pools_for(identity.tls).urlopen(
+            method,
+            self.server + path,
+            body=body,
+            headers=headers,
+            timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_SECONDS), read=timeout),
+            retries=False,
+            redirect=False,
+            preload_content=preload_content,
+        )
+        if response.status < 300:
+            return response
+        try:
+            failure = msgspec.json.decode(response.data, type=Failure)
+        except msgspec.DecodeError:
+            failure = Failure()
+        failure.code = response.status
+        error = self.error_for(failure, path)
+        retry_after = response.headers.get("Retry-After", "")
+        error.retry_after = int(retry_after) if retry_after.isdecimal() else 0
+        raise error
+
+    def _pools_for(self, tls: ssl.SSLContext) -> urllib3.PoolManager:
+        """Connections that present the current certificate. Those of an older one are closed."""
+        with self._lock:
+            if tls is not self._tls:
+                self._pools.clear()
+                self._pools, self._tls = self._new_pools(tls), tls
+            return self._pools
+
+    def _new_pools(self, tls: ssl.SSLContext) -> urllib3.PoolManager:
+        cluster = self._config.cluster
+        options: dict[str, Any] = {"maxsize": _POOL_SIZE, "socket_options": _SOCKET_OPTIONS}
+        if self.server.startswith("https:"):
+            options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}
+            options |= {"server_hostname": cluster.tls_server_name or None}
+        if cluster.insecure_skip_tls_verify:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        proxy = cluster.proxy_url or proxy_from_environment(self.server)
+        if not proxy:
+            return urllib3.PoolManager(**options)
+        if login := urllib3.util.parse_url(proxy).auth:
+            login = urllib.parse.unquote(login)
+            options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=login)
+        return urllib3.ProxyManager(proxy, **options)
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise errors.UnreachableError(
+                f"cannot reach the API server at {self.server}: {_root_cause(error)}",
+                f"Check that the cluster is up, and that {self._config.source} is the right one.",
+            ) from error
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return getattr(error, "strerror", None) or str(error)
