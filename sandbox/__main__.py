@@ -49,7 +49,10 @@ def up(name: str, nodes: int, release: str) -> None:
 @name_option
 def down(name: str) -> None:
     """Remove a cluster, and whatever killed runs have left."""
-    Sandbox(name).down()
+    cluster = Sandbox(name)
+    was_there = cluster.folder.exists()
+    cluster.down()
+    click.echo(f"Sandbox {name} is down." if was_there else f"No sandbox named {name} was up.")
 
 
 @cli.command(context_settings=_PASS_THROUGH)

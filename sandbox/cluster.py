@@ -134,8 +134,7 @@ class Sandbox:
     @property
     def nodes(self) -> list[Node]:
         """Every node, by name."""
-        numbered = sorted(self.folder.glob("nodes/*/number"))
-        return [self.node(record.parent.name) for record in numbered]
+        return [self.node(folder.name) for folder in sorted(self.folder.glob("nodes/*"))]
 
     def node(self, name: str) -> Node:
         if not (self.folder / "nodes" / checked_name(name)).exists():
@@ -164,9 +163,7 @@ class Sandbox:
     ) -> Node:
         """Boot a node and join it; it is Ready on return. Safe to call from several threads."""
         node = self.boot_node(name, release)
-        node.join(*join_args)
-        if labels:
-            self.kubectl("label", "node", name, *(f"{key}={labels[key]}" for key in labels))
+        self._join(node, labels, join_args)
         return node
 
     def add_nodes(
@@ -176,20 +173,27 @@ class Sandbox:
         labels: Mapping[str, str] | None = None,
     ) -> list[Node]:
         """Add nodes side by side. `releases` names those that differ from the control plane."""
+        chosen = [(releases or {}).get(name, self.release) for name in names]
+        for release in chosen:
+            binaries(release)  # here, where Ctrl-C can still stop a download
+        # Booting adds to the host, so a clean-up must wait for it. Joining stays inside the node.
+        with uninterrupted(), ThreadPoolExecutor() as booting:
+            nodes = list(booting.map(self.boot_node, names, chosen))
+        joining = ThreadPoolExecutor()
+        joins = [joining.submit(self._join, node, labels) for node in nodes]
+        joining.shutdown(wait=False)
+        for join in joins:
+            join.result()
+        return nodes
 
-        def add(name: str) -> Node:
-            return self.add_node(name, (releases or {}).get(name), labels)
-
-        # A clean-up must not begin while other threads are still creating things.
-        with uninterrupted(), ThreadPoolExecutor() as pool:
-            return list(pool.map(add, names))
-
-    def configz(self, node_name: str) -> dict[str, Any]:
-        """The configuration that a node's kubelet is running with. Fails if it does not answer."""
-        answer = self._control_plane.get_object(f"/api/v1/nodes/{node_name}/proxy/configz")
-        if not answer:
-            raise SandboxError(f"cannot read /configz of node {node_name} through the API server")
-        config: dict[str, Any] = answer["kubeletconfig"]
+    def configz(self, node_name: str, timeout: float = 30) -> dict[str, Any]:
+        """The configuration that a node's kubelet runs with. Waits for one that is restarting."""
+        path = f"/api/v1/nodes/{node_name}/proxy/configz"
+        config: dict[str, Any] = wait_for(
+            lambda: self._control_plane.get_object(path).get("kubeletconfig"),
+            f"the kubelet of node {node_name} to answer /configz",
+            timeout,
+        )
         return config
 
     def run_pods(self, per_node: int = 2, nodes: Sequence[str] = (), app: str = "web") -> list[str]:
@@ -213,17 +217,26 @@ class Sandbox:
     def _is_ready(self, path: str) -> bool:
         return is_ready(self._control_plane.get_object(path))
 
+    def _join(self, node: Node, labels: Mapping[str, str] | None, args: Sequence[str] = ()) -> None:
+        node.join(*args)
+        if labels:
+            self.kubectl("label", "node", node.name, *map("=".join, labels.items()))
+
     def _reserve(self, name: str) -> int:
         """Take a node's name, and the number from which its addresses follow."""
-        self._footprint.launcher()
-        nodes = self.folder / "nodes"
-        with locked(nodes):
-            taken = [folder.name for folder in nodes.iterdir()]
+        self._footprint.require_up()
+        with locked(self.folder / "nodes"):
+            taken = [node.name for node in self.nodes]
             if checked_name(name) in taken:
                 raise SandboxError(f"sandbox {self.name} already has a node {name}")
+            if len(taken) == len(NODE_NUMBERS):
+                raise SandboxError(f"sandbox {self.name} has no address left for another node")
             number = NODE_NUMBERS[len(taken)]
-            (nodes / name).mkdir()
-            (nodes / name / "number").write_text(str(number))
+            # Prepared aside, so that no other thread finds a node without a number.
+            staged = self.folder / "new-node"
+            staged.mkdir(exist_ok=True)
+            (staged / "number").write_text(str(number))
+            staged.rename(self.folder / "nodes" / name)
         return number
 
     def _release(self) -> None:

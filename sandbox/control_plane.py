@@ -221,11 +221,14 @@ class ControlPlane:
         return (kubeadm, "init", "phase", *args, f"--config={self._kubeadm_config}")
 
     def _kubeadm(self, *args: str) -> None:
-        run(*self._phase(*args), through=(*self._footprint.launcher(), *self._network.entrance()))
+        run(*self._phase(*args), through=(*self._footprint.launcher(), *self._entrance()))
 
     def _spawn_server(self, program: str, *flags: str) -> Daemon:
         return self._spawn(program, server_binaries(self.release) / program, *flags)
 
     def _spawn(self, name: str, *argv: Argument) -> Daemon:
+        return self._footprint.spawn(name, *self._entrance(), *argv)
+
+    def _entrance(self) -> tuple[str, ...]:
         # An empty environment, because a proxy or ETCD_* setting of the host's would be obeyed.
-        return self._footprint.spawn(name, *self._network.entrance(), "env", "-i", *argv)
+        return (*self._network.entrance(), "env", "-i")

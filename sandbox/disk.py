@@ -118,6 +118,8 @@ def read_only_folders(release: str) -> dict[str, str]:
             wanted.add(interpreter.parents[1])
     wanted |= {folder.resolve() for folder in wanted}
     # These are in the node's own /usr already, and must stay writable there.
-    wanted -= {Path("/"), Path("/usr"), Path("/usr/local")}
+    wanted -= {Path("/"), Path("/usr")}
+    if not Path("/usr/local").is_mount():
+        wanted.discard(Path("/usr/local"))
     folders = {str(folder): str(folder) for folder in sorted(wanted)}
     return {**folders, str(_RELEASES): str(binaries(release).parents[1])}

@@ -100,10 +100,13 @@ class Footprint:
         record = self.folder / "cgroups"
         return Cgroup(tuple(map(Path, record.read_text().splitlines() if record.exists() else [])))
 
-    def launcher(self) -> tuple[str, ...]:
-        """The start of a command line whose processes will end with the sandbox."""
+    def require_up(self) -> None:
         if not self.cgroup.folders:
             raise SandboxError(f"sandbox {self.name} is not up")
+
+    def launcher(self) -> tuple[str, ...]:
+        """The start of a command line whose processes will end with the sandbox."""
+        self.require_up()
         return self._control_cgroup.launcher()
 
     def daemon(self, name: str) -> Daemon:
@@ -142,9 +145,7 @@ class Footprint:
     @property
     def _control_cgroup(self) -> Cgroup:
         """Holds what runs outside the nodes. One hierarchy is enough to keep track of that."""
-        folders = self.cgroup.child("control").folders
-        # The unified hierarchy, which comes last where there is one.
-        return Cgroup(folders[-1:])
+        return Cgroup(self.cgroup.child("control").folders[-1:])
 
     def _remove(self) -> None:
         self.cgroup.destroy()
@@ -166,9 +167,10 @@ class Footprint:
 def _clear_abandoned() -> None:
     """Remove each sandbox whose owner has died. The caller holds the lock on HOME."""
     for folder in HOME.iterdir():
-        footprint = Footprint(folder.name)
-        footprint._lock = _try_lock(folder)
-        footprint.release()
+        if folder.is_dir() and _NAME.fullmatch(folder.name):
+            footprint = Footprint(folder.name)
+            footprint._lock = _try_lock(folder)
+            footprint.release()
 
 
 def _try_lock(folder: Path) -> int | None:

@@ -53,6 +53,7 @@ class Network:
 
     def entrance(self) -> tuple[str, ...]:
         """The start of a command line that runs the rest in the control plane's namespace."""
+        self._footprint.require_up()
         forwarder = self._footprint.daemon(_FORWARDER)
         forwarder.require_running()
         return _entrance(forwarder.process)

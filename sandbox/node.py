@@ -46,8 +46,7 @@ class Node:
 
     def entrance(self) -> tuple[str, ...]:
         """The start of a command line that runs the rest as root on the node."""
-        if not self.powered:
-            raise SandboxError(f"node {self.name} has no power", "Call power_on() first.")
+        self._require_power()
         nsenter = ("nsenter", f"--target={self._init.pid}", *_NAMESPACES, "--cgroup")
         return (*nsenter, "/usr/bin/env", "-i", *_ENVIRONMENT)
 
@@ -82,8 +81,13 @@ class Node:
                 f"--cri-socket={CRI_SOCKET}",
                 *args,
             )
-        self.run("kubeadm", "join", "--ignore-preflight-errors=all", *args)
-        wait_for(self._takes_pods, f"node {self.name} to be Ready")
+        try:
+            # The checks would judge the host: its swap, its kernel's build, its missing tools.
+            self.run("kubeadm", "join", "--ignore-preflight-errors=all", *args)
+            wait_for(self._takes_pods, f"node {self.name} to be Ready")
+        except SandboxError as error:
+            journal = self.run("journalctl", "--unit=kubelet", "--lines=10", "--output=cat").stdout
+            raise SandboxError(f"{error}\nThe kubelet's journal ends:\n{journal}") from None
 
     def cut_power(self) -> None:
         """Every process dies at once. /run, mounts and network state are lost; the disk stays."""
@@ -153,6 +157,10 @@ class Node:
         """The parent of the node's first process. Its log is the node's console."""
         return self._footprint.daemon(f"node-{self.name}")
 
+    def _require_power(self) -> None:
+        if not self.powered:
+            raise SandboxError(f"node {self.name} has no power")
+
     def _first_process(self) -> list[Process]:
         self._machine.require_running()
         return self._cgroup.processes()
@@ -167,6 +175,7 @@ class Node:
         }
 
     def _takes_pods(self) -> bool:
+        self._require_power()
         node = self._control_plane.get_object(f"/api/v1/nodes/{self.name}")
         taints = [taint["key"] for taint in node.get("spec", {}).get("taints", [])]
         return is_ready(node) and "node.kubernetes.io/not-ready" not in taints
