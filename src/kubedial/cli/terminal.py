@@ -33,6 +33,10 @@ def print_error(error: KubedialError) -> None:
         click.echo(textwrap.indent(fix, "  "), err=True)
 
 
+def print_note(text: str) -> None:
+    click.echo(f"{styled('note:', bold=True)} {printable(text)}", err=True)
+
+
 def print_data(data: object, output: str) -> None:
     """Print a result for `-o json` or `-o yaml`."""
     plain = msgspec.to_builtins(data)

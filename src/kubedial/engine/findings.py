@@ -11,9 +11,18 @@ FieldPath: TypeAlias = tuple[str, ...]
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Literal["default", "file", "flag"]
     source: str = ""
-    """A file's path, a flag's name, or which kind of default."""
+    """A file's path, a flag's name with its dashes, or which kind of default."""
     line: int | None = None
     column: int | None = None
+    file: str = ""
+    """For a flag, the environment file that it was read from. `line` is then a line of that."""
+
+    def __str__(self) -> str:
+        """As messages name it: `config.yaml:12`, `--max-pods` or `default`."""
+        line = f":{self.line}" if self.line else ""
+        if self.kind == "default":
+            return f"default ({self.source})" if self.source else "default"
+        return f"{self.source} ({self.file}{line})" if self.file else self.source + line
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

@@ -32,3 +32,7 @@ class Layers(msgspec.Struct, frozen=True, kw_only=True):
     """The `--config-dir` folder. An empty one differs from none."""
     flags: tuple[str, ...] = ()
     """The command line, without the program's name."""
+    flag_lines: tuple[tuple[str, int], ...] = ()
+    """The file and line of each of the leading flags, where they were read from files."""
+    working_directory: str = "/"
+    """What a relative path of `config` starts from."""

@@ -1,0 +1,170 @@
+"""The options by which `render`, `explain`, `validate` and `diff` name their input."""
+
+import functools
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from kubedial.cli.terminal import print_note
+from kubedial.engine.discovery import Discovery, discover
+from kubedial.engine.envfiles import read_flags
+from kubedial.engine.flags import flag_value
+from kubedial.engine.layers import DropInFolder, File, Layers
+from kubedial.engine.reading import HEADER
+from kubedial.engine.release import Release
+from kubedial.engine.schema import DEFAULT_RELEASE
+from kubedial.errors import KubedialError, UsageError
+from kubedial.sources.files import read_drop_ins, read_file, read_stream
+
+STDIN = "<stdin>"
+
+_KUBELET_FLAGS = "kubedial.kubelet_flags"
+_DEFAULT_CONFIG = File("<defaults>", msgspec.json.encode(HEADER))
+
+
+class Input(msgspec.Struct, frozen=True, kw_only=True):
+    """One kubelet's worth of configuration."""
+
+    name: str
+    layers: Layers
+    release: Release
+    profile: str | None = None
+    """The name of the KubeletProfile that it is. Its config is then a drop-in over defaults."""
+
+
+class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """What the user asked for. Nothing has been read yet."""
+
+    config: str | None = None
+    config_dir: str | None = None
+    flags_files: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    release: Release = DEFAULT_RELEASE
+
+    def read_all(self, files: tuple[str, ...]) -> Iterator[Input]:
+        """An input for each configuration in the positional files, or else for the options alone.
+
+        A file that is unreadable or malformed still gives one: loading it reports the fault.
+        """
+        if files and self.config:
+            raise UsageError("both FILE and --config name the base file", "Give only one of them.")
+        if files.count("-") > 1:
+            raise UsageError("standard input can be read only once", "Give `-` once.")
+        shared = self._shared_layers(with_config=not files)
+        if not files:
+            named = shared.config or shared.drop_ins
+            yield Input(name=named.path if named else "flags", layers=shared, release=self.release)
+        for path in files:
+            found = discover(read_named(path))
+            for discovery in found:
+                yield self._input(discovery, shared, alone=len(found) == 1)
+
+    def read_one(self, file: str | None) -> Input:
+        first, *others = self.read_all(() if file is None else (file,))
+        if others:
+            names = ", ".join(each.name for each in [first, *others][:8])
+            raise KubedialError(
+                f"{file} holds {1 + len(others)} kubelet configurations: {names}",
+                "Give one of them, or give the file as --config to read only its first document.",
+            )
+        return first
+
+    def _shared_layers(self, with_config: bool) -> Layers:
+        words = read_flags([read_named(path) for path in self.flags_files])
+        flags = (*(word.text for word in words), *self.flags)
+        config = self.config or flag_value(flags, "config")
+        folder = self.config_dir or flag_value(flags, "config-dir")
+        if with_config and not (config or folder or flags or self.flags_files):
+            raise UsageError(
+                "there is nothing to read",
+                "Give a FILE, `-` for standard input, --config, --config-dir, or flags after `--`.",
+            )
+        return Layers(
+            config=read_named(config) if config and with_config else None,
+            drop_ins=read_drop_ins(folder) if folder else None,
+            flags=flags,
+            flag_lines=tuple((word.file, word.line) for word in words),
+            working_directory=str(Path.cwd()),
+        )
+
+    def _input(self, discovery: Discovery, shared: Layers, alone: bool) -> Input:
+        file = discovery.file
+        name = file.path if alone or not file.document else str(file.document.root.origin)
+        if discovery.refusal:
+            print_note(f"the kubelet would refuse {file.path} as --config: {discovery.refusal}")
+        layers = msgspec.structs.replace(shared, config=file)
+        if discovery.profile is not None:
+            others = shared.drop_ins or DropInFolder(file.path)
+            folder = msgspec.structs.replace(others, files=(*others.files, file))
+            layers = msgspec.structs.replace(shared, config=_DEFAULT_CONFIG, drop_ins=folder)
+        return Input(name=name, layers=layers, release=self.release, profile=discovery.profile)
+
+
+def read_named(path: str) -> File:
+    """A file that the user named, which may also be `-` or the pipe of a shell's `<(...)`."""
+    try:
+        if path == "-":
+            return read_stream(STDIN, sys.stdin.buffer) if sys.stdin else File(STDIN)
+        if path.startswith(("/dev/", "/proc/")) and stat.S_ISFIFO(Path(path).stat().st_mode):
+            with Path(path).open("rb") as pipe:
+                return read_stream(path, pipe)
+    except OSError as error:
+        return File(path, unreadable=error.strerror or "")
+    return read_file(path)
+
+
+class InputCommand(click.Command):
+    """A command that takes the words after `--` for the kubelet's flags."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta[_KUBELET_FLAGS] = tuple(args[split + 1 :])
+        return super().parse_args(ctx, args[:split])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- KUBELET_FLAG...]"]
+
+
+def input_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared options to an InputCommand, whose function gets them as `inputs`."""
+
+    @click.option(
+        "--config", metavar="FILE", help="The base file, read exactly as the kubelet does."
+    )
+    @click.option("--config-dir", metavar="DIR", help="The folder of drop-ins.")
+    @click.option(
+        "--flags-file",
+        metavar="FILE",
+        multiple=True,
+        help="Flags from kubeadm-flags.env or /etc/default/kubelet. May be repeated.",
+    )
+    @click.option(
+        "--kubelet-version",
+        metavar="RELEASE",
+        default=str(DEFAULT_RELEASE),
+        show_default=True,
+        help="The release to load as.",
+    )
+    @functools.wraps(function)
+    def with_inputs(
+        config: str | None,
+        config_dir: str | None,
+        flags_file: tuple[str, ...],
+        kubelet_version: str,
+        **others: Any,
+    ) -> None:
+        inputs = InputOptions(
+            config=config,
+            config_dir=config_dir,
+            flags_files=flags_file,
+            flags=click.get_current_context().meta[_KUBELET_FLAGS],
+            release=Release.parse(kubelet_version),
+        )
+        function(inputs=inputs, **others)
+
+    return with_inputs

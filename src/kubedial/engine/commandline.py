@@ -1,0 +1,169 @@
+"""What one release makes of a command line, and how that overrides the files."""
+
+from typing import Any, NamedTuple
+
+from kubedial.engine import diagnoses
+from kubedial.engine.draft import Draft
+from kubedial.engine.findings import Finding, Origin
+from kubedial.engine.flags import Argument, split_flags
+from kubedial.engine.flagvalues import SYNTAXES
+from kubedial.engine.layers import Layers
+from kubedial.engine.redaction import is_secret_flag
+from kubedial.engine.scalars import parse_duration
+from kubedial.engine.schema import Flag, Schema, flag_releases
+
+# With a configuration file the kubelet reads its flags a second time, and then takes these
+# switches of cAdvisor's for flags that need a value.
+_HUNGRY_SWITCHES = ("enable-load-reader", "log-cadvisor-usage", "storage-driver-secure")
+
+
+class _Given(NamedTuple):
+    flag: Flag
+    value: Any
+    origin: Origin
+
+
+class CommandLine:
+    def __init__(self, layers: Layers, schema: Schema) -> None:
+        self._layers, self._schema = layers, schema
+        self._given: list[_Given] = []
+        self.findings: list[Finding] = []
+        previous: Argument | None = None
+        after_secret = False
+        for argument in split_flags(layers.flags):
+            if argument.name:
+                after_secret = is_secret_flag(argument.name)
+                self._read(argument, swallowed=self._is_hungry(previous))
+            else:
+                self._stray(argument, previous, quote=not after_secret)
+                after_secret = after_secret or is_secret_flag(argument.value or "")
+            previous = None if self._is_hungry(previous) else argument
+        if previous and self._is_hungry(previous):
+            message = f"--{previous.name} may not come last without a value"
+            self._error("flag-malformed", message, f"Write --{previous.name}=true.", previous)
+
+    def gates(self) -> dict[str, bool]:
+        """The gates that the flags set, which count from before the files are read."""
+        repeats = [given.value for given in self._given if given.flag.kind == "gates"]
+        return {name: on for repeat in repeats for name, on in repeat.items()}
+
+    def without_field(self) -> dict[str, str]:
+        """The flags that set no field, each in one canonical spelling."""
+        values: dict[str, Any] = {}
+        for flag, value, _ in self._given:
+            if not flag.field:
+                earlier = values.get(flag.name, {})
+                values[flag.name] = earlier | value if isinstance(value, dict) else value
+        return {name: _spell(value) for name, value in values.items()}
+
+    def apply(self, draft: Draft) -> None:
+        # Two flags add to what the files say. The others start afresh.
+        adding = {"feature-gates", "vmodule"}
+        for flag, value, origin in self._given:
+            field = self._schema.field(flag.field)
+            if not flag.field or field is None or value is None:
+                continue
+            if isinstance(value, dict):
+                if flag.name not in adding:
+                    draft.remove(field, origin)
+                _add_entries(draft, flag, value, origin)
+            elif flag.name in adding:
+                draft.set(flag.field, (draft.get(*flag.field) or []) + value, origin)
+            elif field.kind == "duration-or-int" and isinstance(draft.get(*flag.field), int):
+                draft.set(flag.field, parse_duration(value), origin)  # It keeps the file's form.
+            else:
+                draft.set(flag.field, value, origin)
+            if SYNTAXES[flag.kind].accumulates:
+                adding.add(flag.name)
+
+    def _is_hungry(self, argument: Argument | None) -> bool:
+        has_files = bool(self._layers.config or self._layers.drop_ins)
+        return has_files and bool(argument and argument.bare and argument.name in _HUNGRY_SWITCHES)
+
+    def _read(self, argument: Argument, swallowed: bool) -> None:
+        flag = self._schema.flags.get(argument.name)
+        if flag is None:
+            self._unknown(argument)
+            return
+        syntax = SYNTAXES[flag.kind]
+        try:
+            if argument.value is None:
+                raise ValueError("it needs a value")
+            value = syntax.parse(argument.value)
+        except ValueError as error:
+            fix = f"Write it as --{flag.name}={syntax.example}."
+            self._error("flag-malformed", f"--{flag.name} is malformed: {error}", fix, argument)
+            return
+        if (flag.name, value) in (("help", True), ("version", "true"), ("version", "raw")):
+            message = f"with --{flag.name} the kubelet prints something and exits"
+            self._error("flag-malformed", message, "Remove it.", argument)
+        elif swallowed and flag.field:
+            self._swallowed(flag, argument)
+        else:
+            self._given.append(_Given(flag, value, self._origin(argument)))
+
+    def _unknown(self, argument: Argument) -> None:
+        name, release = argument.name, self._schema.release
+        message, fix = f"--{name} is not a flag of kubelet {release}", "Remove it."
+        if len(self.findings) < diagnoses.MAX_SUGGESTIONS:
+            if releases := flag_releases(name):
+                message += f": it {diagnoses.span(releases, release)}"
+            elif near := diagnoses.nearest(name, self._schema.flags):
+                fix = f"Did you mean --{near}? Otherwise remove it."
+        self._error("flag-unknown", message, fix, argument)
+
+    def _stray(self, argument: Argument, previous: Argument | None, quote: bool) -> None:
+        word = (argument.value or "").partition("=")[0]
+        fix = "Start a flag with two dashes, and put quotes around a value that has spaces."
+        if previous and previous.bare and not word.startswith("-"):
+            fix = f"A switch takes its value only after `=`: write --{previous.name}={word}."
+        message = (
+            f"the kubelet takes only flags, and {repr(word) if quote else 'a word'} is not one"
+        )
+        self._error("flag-malformed", message, fix, argument)
+
+    def _swallowed(self, flag: Flag, argument: Argument) -> None:
+        switch = self._layers.flags[argument.first - 1]
+        self.findings.append(
+            Finding(
+                rule="flag-ignored",
+                severity="warning",
+                message=f"--{flag.name} is ignored: the kubelet takes it for the value of {switch}",
+                fix=f"Write {switch}=true.",
+                field=flag.field,
+                origin=self._origin(argument),
+            )
+        )
+
+    def _error(self, rule: str, message: str, fix: str, argument: Argument) -> None:
+        flag = self._schema.flags.get(argument.name)
+        field, origin = flag.field if flag else (), self._origin(argument)
+        self.findings.append(
+            Finding(
+                rule=rule, severity="error", message=message, fix=fix, field=field, origin=origin
+            )
+        )
+
+    def _origin(self, argument: Argument) -> Origin:
+        name = f"--{argument.name}" if argument.name else "command line"
+        if argument.first >= len(self._layers.flag_lines):
+            return Origin("flag", name)
+        file, line = self._layers.flag_lines[argument.first]
+        return Origin("flag", name, line, file=file)
+
+
+def _add_entries(draft: Draft, flag: Flag, entries: dict[str, Any], origin: Origin) -> None:
+    existing = draft.maps.setdefault(flag.field, {})
+    for key, value in entries.items():
+        # The flag has just emptied this map. That is no news for a key that it now sets again.
+        said = draft.history.get((*flag.field, key))
+        if said and said[-1].value is None and said[-1].origin == origin:
+            said.pop()
+        earlier = existing[key].value if flag.kind == "headers" and key in existing else None
+        draft.set_entry(flag.field, key, earlier + value if earlier else value, origin)
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}={value[key]}" for key in sorted(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)

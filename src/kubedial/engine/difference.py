@@ -1,0 +1,130 @@
+"""What would change in a kubelet's behaviour between two effective configurations."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from kubedial.engine import schema as schemas
+from kubedial.engine.effective import Effective
+from kubedial.engine.findings import FieldPath
+from kubedial.engine.flags import FLAG_DEFAULTS
+from kubedial.engine.gates import GATE_GROUPS
+from kubedial.engine.redaction import redact_flag, redact_value
+from kubedial.engine.scalars import format_duration, parse_cpu_list, parse_duration, parse_quantity
+
+_GATES = "featureGates"
+# These only say how the other values were arrived at.
+_MEANS = frozenset(
+    {"--config", "--config-dir", "--seccomp-default", "mergeDefaultEvictionSettings"}
+)
+_THRESHOLDS = frozenset({"evictionHard", "evictionSoft"})
+_AMOUNTS = _THRESHOLDS | {
+    "evictionMinimumReclaim",
+    "kubeReserved",
+    "systemReserved",
+    "containerLogMaxSize",
+}
+_SETS = frozenset(
+    {"enforceNodeAllocatable", "allowedUnsafeSysctls", "preloadedImagesVerificationAllowlist"}
+)
+_FLAG_NEEDS: dict[str, schemas.Change] = {
+    "--root-dir": "never",
+    "--hostname-override": "never",
+    "--cloud-provider": "never",
+    "--node-ip": "drain",
+    "--runtime-cgroups": "reboot",
+}
+
+
+class Change(msgspec.Struct, frozen=True):
+    field: FieldPath
+    """A flag that has no field is given by its name, as in `("--root-dir",)`."""
+    before: Any
+    after: Any
+    """None if unset. Secrets are redacted, so the two may look the same."""
+    needs: schemas.Change
+    """What it takes to make this change on a live node."""
+
+
+def diff(before: Effective, after: Effective) -> tuple[Change, ...]:
+    """The changes, by field. There are none if the two differ only in how they are spelt."""
+    old, new = dict(_settings(before)), dict(_settings(after))
+    # A gate that a release lacks is neither on nor off, so it only counts if someone named it.
+    for name in before.gates.keys() ^ after.gates.keys():
+        if before.get(_GATES, name) is None and after.get(_GATES, name) is None:
+            old.pop((_GATES, name), None)
+            new.pop((_GATES, name), None)
+    return tuple(
+        Change(
+            path,
+            _safe(path, old.get(path)),
+            _safe(path, new.get(path)),
+            _needs(path, after, before),
+        )
+        for path in sorted(old.keys() | new.keys())
+        if old.get(path) != new.get(path)
+        and _meaning(path, old.get(path)) != _meaning(path, new.get(path))
+    )
+
+
+def _settings(effective: Effective) -> Iterator[tuple[FieldPath, Any]]:
+    flags = {f"--{name}": value for name, value in effective.flags.items()}
+    gates = {**effective.get(_GATES, default={}), **effective.gates}
+    values = {
+        **effective.values,
+        **flags,
+        _GATES: {name: on for name, on in gates.items() if name not in GATE_GROUPS},
+        "seccompDefault": effective.get("seccompDefault")
+        or flags.get("--seccomp-default") == "true",
+    }
+    for name, value in values.items():
+        if name not in _MEANS:
+            yield from _flatten((name,), value)
+
+
+def _flatten(path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, Any]]:
+    if path == ("tracing",) and not value:  # Even an empty one switches tracing on.
+        yield path, value
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            yield from _flatten((*path, key), member)
+    else:
+        yield path, value
+
+
+def _meaning(path: FieldPath, value: Any) -> Any:
+    """The same for two spellings that the kubelet takes alike."""
+    name = path[0]
+    if name.startswith("--"):
+        value = FLAG_DEFAULTS.get(name[2:], "") if value is None else value
+        return "" if value == "false" else value
+    if value is None or (name in _THRESHOLDS and value in ("0%", "100%")):
+        return None
+    if name in _SETS:
+        return frozenset(value)
+    with contextlib.suppress(ValueError):
+        if name in _AMOUNTS:
+            return (float(value[:-1]), "%") if value.endswith("%") else parse_quantity(value)
+        if name == "evictionSoftGracePeriod":
+            return parse_duration(value)
+        if name == "reservedSystemCPUs":
+            return parse_cpu_list(value)
+    if name == "reservedMemory":
+        limits = [(item["numaNode"], item["limits"] or {}) for item in value]
+        return sorted((n, key, parse_quantity(q)) for n, held in limits for key, q in held.items())
+    if path == ("logging", "flushFrequency") and isinstance(value, int):
+        return format_duration(value)
+    return value
+
+
+def _safe(path: FieldPath, value: Any) -> Any:
+    is_flag = path[0].startswith("--") and value is not None
+    return redact_flag(path[0], value) if is_flag else redact_value(path, value)
+
+
+def _needs(path: FieldPath, *sides: Effective) -> schemas.Change:
+    fields = (schemas.schema_for(side.release).field(path) for side in sides)
+    field = next(filter(None, fields), None)
+    return field.change if field else _FLAG_NEEDS.get(path[0], "harmless")

@@ -1,0 +1,167 @@
+"""Finds kubelet configuration in whatever people have: a ConfigMap, a bundle, a /configz reply."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from kubedial.engine import diagnoses
+from kubedial.engine.decoding import fold
+from kubedial.engine.documents import (
+    Document,
+    DocumentError,
+    Node,
+    read_documents,
+    read_text,
+    starts_as_json,
+)
+from kubedial.engine.documents.text import PLACEHOLDER, PLACEHOLDER_FIX
+from kubedial.engine.findings import FieldPath, Origin
+from kubedial.engine.layers import File
+from kubedial.engine.reading import HEADER, KIND, Found, check_header
+from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
+
+# Where /configz, OpenShift, eksctl, nodeadm and Talos keep a configuration that may lack a header.
+_WRAPPER_KEYS = (
+    ("kubeletconfig",),
+    ("kubeletConfig",),
+    ("kubeletExtraConfig",),
+    ("kubelet", "config"),
+    ("kubelet", "extraConfig"),
+)
+_LITERAL_BLOCK = re.compile(r"\|[^\n]*\n\s*?( *)\S")
+
+
+class Discovery(NamedTuple):
+    file: Found
+    """To be given to `load`, as the config or as a drop-in."""
+    refusal: str = ""
+    """Why the kubelet would refuse the file itself as --config, if it would."""
+    profile: str | None = None
+    """The name of the KubeletProfile that holds it, if one does."""
+
+
+def discover(file: File) -> list[Discovery]:
+    """Each configuration in the file. A fault gives one whose findings say what it is."""
+    try:
+        documents = read_documents(file)
+        found = [each for document in documents for each in _Search(file, document).top()]
+        if not found:
+            raise _nothing_found(file, documents)
+    except DocumentError as error:
+        return [Discovery(Found(file.path, file.content, findings=(error.finding,)))]
+    first = found[0].file.document
+    if first and first.root is not documents[0].root and not found[0].refusal:
+        found[0] = found[0]._replace(refusal="its first document is not the configuration")
+    elif starts_as_json(file) and not documents[0].is_json and not found[0].refusal:
+        found[0] = found[0]._replace(refusal="it starts with `{` but is not strict JSON")
+    return found
+
+
+class _Search:
+    def __init__(self, file: File, document: Document) -> None:
+        self._file, self._document = file, document
+
+    def top(self) -> Iterator[Discovery]:
+        root = self._document.root
+        if root.get("kind") == KIND:
+            yield self._found(root, (), "" if root.get("apiVersion") else "it has no apiVersion")
+        elif root.get("kind") is None and _looks_like_fields(root):
+            yield self._found(root, (), "it lacks the apiVersion and kind header")
+        else:
+            yield from self._within(root, ())
+
+    def _within(self, node: Node, path: FieldPath) -> Iterator[Discovery]:
+        if node.get("kind") == "KubeletProfile":
+            config = node.find("spec", "config")
+            name = str(node.get("metadata", "name") or "")
+            if config is None or config.value is None:
+                config = Node({}, node.origin)
+            yield self._found(config, (*path, "spec", "config"), "")._replace(profile=name)
+        elif isinstance(node.value, str):
+            yield from self._in_string(node, path)
+        elif isinstance(node.value, list):
+            for index, item in enumerate(node.value):
+                yield from self._within(item, (*path, str(index)))
+        elif not isinstance(node.value, dict):
+            return
+        elif node.get("kind") == KIND or any(path[-len(keys) :] == keys for keys in _WRAPPER_KEYS):
+            yield self._found(node, path, _nested(path))
+        else:
+            for key, member in node.value.items():
+                if key != "metadata":  # An annotation there repeats the whole object.
+                    yield from self._within(member, (*path, key))
+
+    def _in_string(self, node: Node, path: FieldPath) -> Iterator[Discovery]:
+        names_kind = re.search(rf"""\bkind["']?\s*:\s*["']?{KIND}\b""", node.value)
+        if not names_kind and (path[-2:-1] != ("data",) or "kubelet" not in path[-1].lower()):
+            return
+        inner = File(self._file.path, self._aligned(node).encode())
+        for document in read_documents(inner):
+            for found in _Search(inner, document).top():
+                file = msgspec.structs.replace(found.file, content=self._file.content)
+                yield found._replace(file=file, refusal=_nested(path))
+
+    def _aligned(self, node: Node) -> str:
+        """The string, padded so that its lines have their numbers and columns in the file."""
+        text: str = node.value
+        block = _LITERAL_BLOCK.match(read_text(self._file, "replace"), node.start)
+        if block and not text.startswith("---") and "\n---" not in text:
+            text = re.sub(r"(?m)^(?=.)", block[1], text)
+        return "\n" * ((node.origin.line or 1) - (not block)) + text
+
+    def _found(self, node: Node, path: FieldPath, refusal: str) -> Discovery:
+        if not isinstance(node.value, dict):
+            problem = f"{'.'.join(path)} must be a mapping of fields"
+            raise DocumentError(node.origin, problem, "Indent the fields below it.", "wrong-type")
+        duplicates = tuple(
+            msgspec.structs.replace(duplicate, path=duplicate.path[len(path) :])
+            for duplicate in self._document.duplicates
+            if duplicate.path[: len(path)] == path and duplicate.path != path
+        )
+        header = {name: node.find(name) or Node(HEADER[name], node.origin) for name in HEADER}
+        found = Found(
+            self._file.path,
+            self._file.content,
+            document=Document(node, duplicates, self._document.is_json),
+            findings=tuple(check_header(node, header)),
+        )
+        return Discovery(found, refusal)
+
+
+def _nested(path: FieldPath) -> str:
+    return f"the configuration is only a part of it, {'.'.join(path)}"
+
+
+def _looks_like_fields(node: Node) -> bool:
+    if not isinstance(node.value, dict) or any(node.find(*keys) for keys in _WRAPPER_KEYS):
+        return False
+    fields = schema_for(DEFAULT_RELEASE).root.fields
+    if node.get("apiVersion") == HEADER["apiVersion"] or set(map(fold, fields)) & set(
+        map(fold, node.value)
+    ):
+        return True
+    return any(diagnoses.nearest(key, fields) for key in list(node.value)[:10])
+
+
+def _nothing_found(file: File, documents: list[Document]) -> DocumentError:
+    whole = Origin("file", file.path)
+    fix = f"Give a {KIND}, a part of one, or a ConfigMap or kubeadm file that holds one."
+    if not documents:
+        return DocumentError(whole, "the file is empty", fix, "file-empty")
+    kinds = dict.fromkeys(
+        d.root.get("kind") for d in documents if isinstance(d.root.get("kind"), str)
+    )
+    text = read_text(file, "replace")
+    if re.search(r"(?m)^\s*(\w+=[\"']?)?--\w", text):
+        fix = "These look like flags: give the file as --flags-file."
+    elif not kinds and PLACEHOLDER.search(text):
+        fix = PLACEHOLDER_FIX
+    elif any(
+        diagnoses.nearest(kind, [KIND]) and kind.lower().startswith("kubel") for kind in kinds
+    ):
+        fix = f"Write `kind: {KIND}`."
+    holds = f", only {', '.join(list(kinds)[:8])}" if kinds else ""
+    problem = f"the file holds no kubelet configuration{holds}"
+    return DocumentError(whole, problem, fix, "configuration-not-found")

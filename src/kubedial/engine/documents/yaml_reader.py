@@ -1,0 +1,229 @@
+"""YAML as Go reads it: libyaml's events, made into trees by Go's rules."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from kubedial.engine.documents import yaml_scalars
+from kubedial.engine.documents.text import likely_fix, position
+from kubedial.engine.documents.tree import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    Document,
+    DocumentError,
+    Duplicate,
+    Node,
+    too_deep,
+)
+from kubedial.engine.findings import FieldPath, Origin
+
+# Go accepts two things that libyaml stops at: the escape `\'`, and a word that ends in a colon
+# between brackets. The offending character is swapped for a private one, and the text read again.
+_STAND_INS = {"found unknown escape character": "\U0010fff0", "found unexpected ':'": "\U0010fff1"}
+_RESTORE = str.maketrans(dict(zip(_STAND_INS.values(), ("", ":"), strict=True)))
+_MAX_STAND_INS = 20
+
+_ESCAPED_SLASH = re.compile(r"(?<!\\)(?:\\\\)*\\/")
+_SYNTAX_FIX = "Check the indentation, colons and quotes on this line and the one before."
+
+
+def read_yaml(path: str, text: str) -> Iterator[Document]:
+    """The documents in `text`, empty ones included. Each is parsed only when it is asked for."""
+    delivered = stand_ins = 0
+    while True:
+        try:
+            for number, document in enumerate(_Reader(path, text, stand_ins > 0).documents()):
+                if number == delivered:
+                    delivered += 1
+                    yield document
+            return
+        except yaml.MarkedYAMLError as error:
+            index = error.problem_mark.index if error.problem_mark else 0
+            stand_in = _STAND_INS.get(error.problem or "")
+            fits = text.startswith(("\\'", ":"), index)
+            if not (stand_in and fits) or stand_ins == _MAX_STAND_INS:
+                raise _syntax_error(path, text, error) from None
+            text, stand_ins = text[:index] + stand_in + text[index + 1 :], stand_ins + 1
+        except yaml.reader.ReaderError as error:
+            index = len(text.encode()[: error.position].decode(errors="ignore"))
+            problem = (
+                f"invalid YAML: the control character {text[index : index + 1]!r} is forbidden"
+            )
+            raise DocumentError(position(path, text, index), problem, "Delete it.") from None
+
+
+def _syntax_error(path: str, text: str, error: yaml.MarkedYAMLError) -> DocumentError:
+    # An unclosed quote or a key without a colon is noticed far from where it began.
+    began = "simple key" in (error.context or "") or "quoted" in (error.context or "")
+    mark = (
+        error.context_mark if began and "escape" not in str(error.problem) else error.problem_mark
+    )
+    origin = Origin("file", path, mark.line + 1, mark.column + 1) if mark else Origin("file", path)
+    problem = " ".join(filter(None, ["invalid YAML:", error.problem, error.context]))
+    return DocumentError(origin, problem, likely_fix(text, origin, _SYNTAX_FIX))
+
+
+class _Anchored(NamedTuple):
+    node: Node
+    values: int
+    size: int
+    depth: int
+
+
+class _Reader:
+    def __init__(self, path: str, text: str, has_stand_ins: bool) -> None:
+        self._path, self._text, self._has_stand_ins = path, text, has_stand_ins
+        self._next_event: Any = yaml.CBaseLoader(text).get_event
+        self._anchors: dict[str, _Anchored | None] = {}
+        self._duplicates: list[Duplicate] = []
+        self._flow_level = 0
+        # Totals with aliases expanded, and the aliases' share of them.
+        self._count = self._size = self._deepest = 0
+        self._aliased_count = self._aliased_size = 0
+
+    def documents(self) -> Iterator[Document]:
+        self._next_event()
+        while isinstance(start := self._next_event(), yaml.DocumentStartEvent):
+            if start.version not in (None, (1, 1)):
+                fix = "Remove the %YAML line."
+                raise self._error(self._origin(start), "Go reads only YAML 1.1", fix)
+            self._anchors, self._duplicates = {}, []
+            event = self._next_event()
+            root = self._node(event, self._origin(event), ())
+            self._next_event()
+            yield Document(root, tuple(self._duplicates))
+
+    def _origin(self, event: Any) -> Origin:
+        mark = event.start_mark
+        return Origin("file", self._path, mark.line + 1, mark.column + 1)
+
+    def _error(self, origin: Origin, problem: str, fix: str) -> DocumentError:
+        return DocumentError(
+            origin, f"invalid YAML: {problem}", likely_fix(self._text, origin, fix)
+        )
+
+    def _node(self, event: Any, origin: Origin, path: FieldPath) -> Node:
+        node = self._raw_node(event, origin, path)
+        if type(node.value) is not float:
+            return node
+        if not math.isfinite(node.value):
+            raise self._error(origin, "JSON has no .inf or .nan", "Write a number, or add quotes.")
+        return Node(yaml_scalars.through_json(node.value), origin, node.start, node.end)
+
+    def _raw_node(self, event: Any, origin: Origin, path: FieldPath) -> Node:
+        if type(event) is yaml.AliasEvent:
+            return self._alias(str(event.anchor), origin, len(path))
+        if event.anchor is None:
+            return self._written(event, origin, path)
+        self._anchors[event.anchor] = None
+        count, size, deepest, self._deepest = self._count, self._size, self._deepest, len(path)
+        node = self._written(event, origin, path)
+        if self._anchors[event.anchor] is None:  # Else a value inside took the name over.
+            depth = self._deepest - len(path)
+            self._anchors[event.anchor] = _Anchored(
+                node, self._count - count, self._size - size, depth
+            )
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _written(self, event: Any, origin: Origin, path: FieldPath) -> Node:
+        self._count += 1
+        if event.__class__ is yaml.ScalarEvent:
+            self._size += len(event.value) + 1
+            return Node(self._scalar(event), origin, event.start_mark.index, event.end_mark.index)
+        self._size += 2
+        self._reach(len(path) + 1, origin)
+        self._flow_level += bool(event.flow_style)
+        value = self._mapping(path) if type(event) is yaml.MappingStartEvent else self._list(path)
+        self._flow_level -= bool(event.flow_style)
+        return Node(value, origin)
+
+    def _reach(self, depth: int, origin: Origin) -> None:
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise too_deep(origin)
+
+    def _alias(self, name: str, origin: Origin, depth: int) -> Node:
+        anchored = self._anchors.get(name)
+        if anchored is None:
+            problem = "is inside its own anchor" if name in self._anchors else "has no anchor"
+            fix = "Define the anchor first, or put quotes around a value that starts with `*`."
+            raise self._error(origin, f"the alias {problem}", fix)
+        self._reach(depth + anchored.depth, origin)
+        self._count += anchored.values + 1
+        self._size += anchored.size
+        self._aliased_count += anchored.values
+        self._aliased_size += anchored.size
+        go_gives_up = self._count > 1000 and self._aliased_count > 0.99 * self._count
+        if go_gives_up or self._aliased_size > MAX_BYTES:
+            problem = "aliases repeat too much of this file"
+            raise DocumentError(origin, problem, "Write the values out.", "file-limit")
+        return Node(anchored.node.value, origin, anchored.node.start, anchored.node.end)
+
+    def _scalar(self, event: Any) -> Any:
+        text: str = event.value.translate(_RESTORE) if self._has_stand_ins else event.value
+        if event.style == '"' and "/" in text:
+            written = self._text[event.start_mark.index : event.end_mark.index]
+            if _ESCAPED_SLASH.search(written):
+                fix = "Write the slash without a backslash."
+                raise self._error(self._origin(event), r"Go does not know the escape \/", fix)
+        elif self._flow_level and not event.style and ("?" in text or text.startswith(":")):
+            problem = "between brackets, a bare value may not hold `?` or start with `:`"
+            raise self._error(self._origin(event), problem, "Put quotes around the value.")
+        if event.tag is None:
+            return text if event.style else yaml_scalars.resolve_plain(text)
+        try:
+            return yaml_scalars.resolve_tagged(event.tag, text)
+        except ValueError:
+            problem = "the value is not what its tag says"
+            raise self._error(self._origin(event), problem, "Remove the tag.") from None
+
+    def _list(self, path: FieldPath) -> list[Node]:
+        items: list[Node] = []
+        while type(event := self._next_event()) is not yaml.SequenceEndEvent:
+            items.append(self._node(event, self._origin(event), (*path, str(len(items)))))
+        return items
+
+    def _mapping(self, path: FieldPath) -> dict[str, Node]:
+        members: dict[str, Node] = {}
+        merged: set[str] = set()
+        while type(event := self._next_event()) is not yaml.MappingEndEvent:
+            origin = self._origin(event)
+            key = self._key(event, origin, path)
+            node = self._node(self._next_event(), origin, (*path, key))
+            if key == "<<" and _is_merge(event):
+                entries = self._merged_entries(node)
+                merged.update(name for name, _ in entries)
+            else:
+                entries = [(key, node)]
+            for name, entry in entries:
+                if earlier := members.get(name):
+                    duplicate = Duplicate((*path, name), earlier.origin, origin, name in merged)
+                    self._duplicates.append(duplicate)
+                    entry = Node(entry.value, entry.origin, entry.start, entry.end, earlier)
+                members[name] = entry
+        return members
+
+    def _key(self, event: Any, origin: Origin, path: FieldPath) -> str:
+        key = self._raw_node(event, origin, (*path, "?")).value
+        if type(key) is str:
+            return key
+        if key is None or isinstance(key, dict | list) or (type(key) is int and key >= 2**63):
+            raise self._error(origin, "a key must be a string", "Put quotes around it.")
+        return yaml_scalars.key_text(key)
+
+    def _merged_entries(self, node: Node) -> list[tuple[str, Node]]:
+        sources = node.value[::-1] if isinstance(node.value, list) else [node]
+        if not all(isinstance(source.value, dict) for source in sources):
+            fix = "Give it a mapping, an alias of one, or a list of those."
+            raise self._error(node.origin, "`<<` merges only mappings", fix)
+        return [entry for source in sources for entry in source.value.items()]
+
+
+def _is_merge(key: Any) -> bool:
+    return type(key) is yaml.ScalarEvent and (
+        key.implicit[0] or key.tag == "tag:yaml.org,2002:merge"
+    )

@@ -1,0 +1,75 @@
+"""Flags from environment files such as kubeadm-flags.env, read and split as systemd does."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kubedial.engine.documents import DocumentError, read_text
+from kubedial.engine.findings import Origin
+from kubedial.engine.layers import File
+
+_QUOTED = r"""'[^']*+'|"(?:[^"\\]|\\.)*+\""""
+_REST = r"(?:[^\\\n]|\\.?)*+"
+_LINE = re.compile(
+    r"[ \t]*+(?:[#;][^\n]*+"
+    rf"|(?P<name>[A-Za-z_]\w*+)[ \t]*=[ \t]*+"
+    rf"(?P<quoted>(?:(?:{_QUOTED})[ \t]*+)*+)(?P<bare>{_REST})"
+    rf"|(?P<flags>-{_REST})"
+    r"|(?P<other>[^\n]*+))(?:\n|\Z)",
+    re.DOTALL,
+)
+_WORD = re.compile(rf"(?:{_QUOTED}|\\.|\S)++", re.DOTALL)
+_LAST_VARIABLE = "KUBELET_EXTRA_ARGS"
+"""kubeadm's unit passes this one after all the others."""
+
+
+class Word(NamedTuple):
+    text: str
+    file: str
+    line: int
+
+
+def read_flags(files: Sequence[File]) -> list[Word]:
+    """The flags in the files' variables. A file may also simply list flags."""
+    variables = {name: words for file in files for name, words in _variables(file)}
+    names = sorted(variables, key=lambda name: name == _LAST_VARIABLE)
+    return [word for name in names for word in variables[name]]
+
+
+def _variables(file: File) -> Iterator[tuple[str, list[Word]]]:
+    line = 1
+    for match in _LINE.finditer(read_text(file).replace("\r\n", "\n")):
+        origin = Origin("file", file.path, line)
+        if match["other"] or (match["bare"] or "").startswith(("'", '"')):
+            raise _malformed(origin, match[0])
+        if match["flags"]:
+            yield str(origin), _words(match["flags"].replace("\\\n", " "), match[0], origin)
+        elif match["name"]:
+            value = "".join(map(_unquote, re.findall(_QUOTED, match["quoted"], re.DOTALL)))
+            value += re.sub(r"\\\n|\\(.)", r"\1", match["bare"])
+            if value.lstrip().startswith("-") or match["name"].endswith("_ARGS"):
+                yield match["name"], _words(value, match[0], origin)
+        line += match[0].count("\n")
+
+
+def _unquote(quoted: str) -> str:
+    inner = quoted[1:-1]
+    return inner if quoted[0] == "'" else re.sub(r'\\\n|\\(["\\`$])', r"\1", inner)
+
+
+def _words(value: str, written: str, origin: Origin) -> list[Word]:
+    words, line, searched = [], origin.line or 1, 0
+    for quoted in _WORD.findall(value):
+        text = re.sub(rf"({_QUOTED})|\\(.)", lambda m: m[1][1:-1] if m[1] else m[2], quoted)
+        start = written.find(text.partition("=")[0], searched, searched + 10_000)
+        if start >= 0:
+            line, searched = line + written.count("\n", searched, start), start + 1
+        words.append(Word(text, origin.source, line))
+    return words
+
+
+def _malformed(origin: Origin, line: str) -> DocumentError:
+    if line.split()[0] == "export":
+        return DocumentError(origin, "systemd ignores a line with `export`", "Remove that word.")
+    fix = 'Write it as KUBELET_EXTRA_ARGS="--flag=value --other=value", with both quotes.'
+    return DocumentError(origin, "this line is neither NAME=value nor a flag", fix)

@@ -1,0 +1,79 @@
+"""A kubelet's command line, split into flags as Go's pflag splits it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kubedial.engine import tables
+
+FLAG_DEFAULTS = {
+    "cert-dir": "/var/lib/kubelet/pki",
+    "housekeeping-interval": "10s",
+    "maximum-dead-containers": "-1",
+    "maximum-dead-containers-per-container": "1",
+    "minimum-container-ttl-duration": "0s",
+    "register-schedulable": "true",
+    "root-dir": "/var/lib/kubelet",
+}
+"""Of the kubelet's own flags that have no field, those whose default is neither empty nor false."""
+
+_SHORT_NAMES = {"v": "v", "h": "help"}
+
+
+class Argument(NamedTuple):
+    """A flag with its value, or a word that belongs to no flag."""
+
+    name: str
+    """Without the leading dashes, and with `-` for `_`. Empty for a stray word."""
+    value: str | None
+    """None if the command line ends where the value should be."""
+    first: int
+    last: int
+    """The indexes of the words that it takes up."""
+    bare: bool = False
+    """Whether it is a switch that was given without `=`."""
+
+
+def split_flags(flags: Sequence[str]) -> Iterator[Argument]:
+    """The arguments in order, whether or not the kubelet knows them."""
+    index = 0
+    while index < len(flags):
+        if flags[index] == "--":
+            yield from (Argument("", flags[i], i, i) for i in range(index + 1, len(flags)))
+            return
+        argument = _argument_at(flags, index)
+        yield argument
+        index = argument.last + 1
+
+
+def flag_value(flags: Sequence[str], name: str) -> str | None:
+    """The last value given for a flag such as `root-dir`, as written. None if there is none."""
+    name = name.lstrip("-")
+    values = [argument.value for argument in split_flags(flags) if argument.name == name]
+    return values[-1] if values else None
+
+
+def _argument_at(flags: Sequence[str], index: int) -> Argument:
+    word = flags[index]
+    written, equals, value = word.partition("=")
+    if word.startswith("--") and len(written) > 2:
+        name = written[2:].replace("_", "-")
+    elif word.startswith("-v") and len(written) > 2:
+        return Argument("v", word[2:], index, index)
+    elif word.startswith("-") and written[1:] in _SHORT_NAMES:
+        name = _SHORT_NAMES[written[1:]]
+    else:
+        return Argument("", word, index, index)
+    if equals:
+        return Argument(name, value, index, index)
+    if _kinds().get(name) in ("bool", "version"):
+        return Argument(name, "true", index, index, bare=True)
+    if index + 1 == len(flags) or (name not in _kinds() and flags[index + 1].startswith("-")):
+        return Argument(name, None, index, index)
+    return Argument(name, flags[index + 1], index, index + 1)
+
+
+@functools.cache
+def _kinds() -> dict[str, str]:
+    """No flag has changed its kind, so splitting needs no release."""
+    return {row[0]: row[1] for row in tables.rows("flags", 5)}

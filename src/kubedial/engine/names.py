@@ -1,0 +1,31 @@
+"""The syntax of names and addresses, as Kubernetes checks it."""
+
+import re
+
+TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+_NAME = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?")
+_LONGEST_DOMAIN = 253
+
+
+def is_label_value(text: str) -> bool:
+    return not text or bool(_NAME.fullmatch(text))
+
+
+def is_qualified_name(text: str) -> bool:
+    """Whether `text` could be a label's key: a name, perhaps after a domain and a slash."""
+    domain, slash, name = text.rpartition("/")
+    is_domain = len(domain) <= _LONGEST_DOMAIN and all(map(_DNS_LABEL.fullmatch, domain.split(".")))
+    return bool(_NAME.fullmatch(name)) and (is_domain or not slash)
+
+
+def is_ip_address(text: str) -> bool:
+    """IPv4 or IPv6. Unlike Python and today's Go, Kubernetes allows leading zeros."""
+    import ipaddress  # Slow to import, and few configurations need it.
+
+    try:
+        ipaddress.ip_address(re.sub(r"(?<![0-9A-Fa-f])0+(?=[0-9A-Fa-f])", "", text))
+    except ValueError:
+        return False
+    return "%" not in text
