@@ -19,6 +19,8 @@ class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, r
     swap_on: bool | None = None
     cgroup_version: int | None = None
     runtime_cgroup_driver: str | None = None
+    runtime_reports_cgroup_driver: bool | None = None
+    """Whether the runtime answers the CRI's RuntimeConfig call, which a newer kubelet obeys."""
     sysctls: dict[str, str] | None = None
     """By dotted name, such as `vm.overcommit_memory`."""
     ports_in_use: tuple[int, ...] | None = None

@@ -159,7 +159,7 @@ def schema_for(release: Release) -> Schema:
         checked=release in CHECKED_RELEASES,
         root=_fields(release, flags),
         flags=flags,
-        gates=_gates(release),
+        gates=gates_of(release),
     )
 
 
@@ -175,7 +175,7 @@ def flag_releases(name: str) -> tuple[Release, ...]:
 
 def gate_releases(name: str) -> tuple[Release, ...]:
     """The known releases that have this gate."""
-    return tuple(release for release in RELEASES if name in _gates(release))
+    return tuple(release for release in RELEASES if name in gates_of(release))
 
 
 @functools.cache
@@ -188,7 +188,8 @@ def _flags(release: Release) -> dict[str, Flag]:
 
 
 @functools.cache
-def _gates(release: Release) -> dict[str, Gate]:
+def gates_of(release: Release) -> dict[str, Gate]:
+    """A known release's gates, for less than the cost of its whole schema."""
     requires = {
         name: tuple(others.split())
         for name, span, others in tables.rows("prerequisites", 3)

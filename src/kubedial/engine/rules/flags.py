@@ -1,0 +1,60 @@
+"""Rules on the flags that have no field."""
+
+import re
+
+from kubedial.engine.findings import Origin
+from kubedial.engine.names import is_ip_address, is_label_value, is_qualified_name
+from kubedial.engine.rules.grammars import LABEL_SPELLING
+from kubedial.engine.rules.subject import Problem, Problems, Subject
+from kubedial.engine.rules.wording import quote
+
+_RESERVED_LABEL = r"(?:.*\.)?(?:kubernetes|k8s)\.io/.*"
+_LABEL_FOR_KUBELETS = (
+    r"(?:.*\.)?(?:kubelet|node)\.kubernetes\.io/.*"
+    r"|kubernetes\.io/(?:hostname|os|arch)"
+    r"|beta\.kubernetes\.io/(?:os|arch|instance-type)"
+    r"|(?:topology|failure-domain\.beta)\.kubernetes\.io/(?:zone|region)"
+)
+
+
+def check(config: Subject) -> Problems:
+    yield from _node_labels(config.flags.get("node-labels", ""))
+    yield from _node_addresses(config.flags.get("node-ip", ""))
+    yield from _cloud_provider(config)
+    if config.flags.get("exit-on-lock-contention") == "true" and not config.flags.get("lock-file"):
+        message, fix = "needs --lock-file", "Pass both, or neither."
+        yield _problem("setting-requires", "exit-on-lock-contention", message, fix)
+
+
+def _problem(rule: str, flag: str, what: str, fix: str) -> Problem:
+    return Problem(rule, (), f"--{flag} {what}", fix, origin=Origin("flag", f"--{flag}"))
+
+
+def _node_labels(labels: str) -> Problems:
+    for label in filter(None, labels.split(",")):
+        key, _, value = label.partition("=")
+        if not is_qualified_name(key) or not is_label_value(value):
+            what, fix = f"has the malformed label {quote(label)}", f"Use {LABEL_SPELLING}."
+        elif re.fullmatch(_RESERVED_LABEL, key) and not re.fullmatch(_LABEL_FOR_KUBELETS, key):
+            what = f"has {quote(key)}, which a node may not give itself"
+            fix = "Set it with kubectl label, or use the prefix node.kubernetes.io/."
+        else:
+            continue
+        yield _problem("node-label-invalid", "node-labels", what, fix)
+
+
+def _node_addresses(text: str) -> Problems:
+    # What is not an address is passed over.
+    addresses = [part.strip() for part in text.split(",") if is_ip_address(part.strip())]
+    families = {":" in address for address in addresses}
+    if len(addresses) > 1 and (len(families) < len(addresses) or {"0.0.0.0", "::"} & {*addresses}):
+        fix = "Give one address, or one IPv4 and one IPv6 address of the node."
+        yield _problem("address-invalid", "node-ip", f"cannot be {quote(text)}", fix)
+
+
+def _cloud_provider(config: Subject) -> Problems:
+    provider = config.flags.get("cloud-provider", "")
+    if provider not in ("", "external") and config.within("1.31-"):
+        what = f"cannot be {quote(provider)}: the kubelet no longer has providers built in"
+        fix = "Use external, with your cloud's controller manager."
+        yield _problem("value-not-allowed", "cloud-provider", what, fix)

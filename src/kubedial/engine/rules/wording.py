@@ -1,0 +1,42 @@
+"""Pieces of messages that several rules share."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from fractions import Fraction
+
+from kubedial.engine.diagnoses import nearest
+
+_LONGEST_QUOTE = 80
+
+
+def quote(value: object) -> str:
+    """A value as it would be written in a file, cut short if it is long."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def listed(words: Iterable[str], last: str = "or") -> str:
+    *others, final = words
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def choose(word: str, known: Collection[str]) -> str:
+    """The fix for a word that is not among the known ones."""
+    guess = nearest(word, known)
+    return f"Did you mean {guess}?" if guess else f"Use {listed(known)}."
+
+
+def quantity_fix(text: str) -> str:
+    """The fix for a bad quantity, which most often has a unit from another tool."""
+    if match := re.fullmatch(r"\s*([0-9.]{1,20})\s*([KMGT])(?:i?B|i)?\s*", text, re.IGNORECASE):
+        return f"Write {match[1]}{match[2].upper()}i."
+    return "Write a number, with a suffix if needed: 250m, 512Mi, 2G."
+
+
+def in_bytes(amount: Fraction | int) -> str:
+    """Exact, so that it can be pasted into a file."""
+    for power, suffix in ((30, "Gi"), (20, "Mi"), (10, "Ki")):
+        if amount and amount % 2**power == 0:
+            return f"{amount // 2**power}{suffix}"
+    return str(-(-amount // 1))
