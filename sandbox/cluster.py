@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from sandbox import processes
 from sandbox.cache import locked
-from sandbox.control_plane import JOIN_TOKEN, ControlPlane, is_ready
+from sandbox.control_plane import ControlPlane, is_ready
 from sandbox.disk import IMAGE_ARCHIVE
 from sandbox.errors import SandboxError
 from sandbox.footprint import Footprint, checked_name
@@ -28,8 +28,6 @@ from sandbox.waiting import wait_for
 
 class Sandbox:
     """A cluster that is up inside its `with` block, and gone after it unless `keep` was called."""
-
-    join_token = JOIN_TOKEN
 
     def __init__(self, name: str, release: str = LATEST) -> None:
         _require_capable_host()
@@ -91,6 +89,10 @@ class Sandbox:
     def endpoint(self) -> str:
         """The API server's address and port, as nodes reach it."""
         return self._control_plane.endpoint
+
+    @property
+    def join_token(self) -> str:
+        return self._control_plane.join_token
 
     def entrance(self) -> tuple[str, ...]:
         """The start of a command line that runs the rest in the control plane's network."""

@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import secrets
 import ssl
 from typing import Any
 
@@ -15,9 +16,6 @@ from sandbox.releases import binaries, etcd_binary, server_binaries, version_of
 from sandbox.waiting import wait_for
 
 CRI_SOCKET = "unix:///run/containerd/containerd.sock"
-# No secret: only the sandbox's own nodes and this machine's loopback can reach the API server.
-JOIN_TOKEN = "sandbx.0123456789abcdef"
-
 _ETCD_URL = "http://127.0.0.1:2379"
 
 _KUBELET_CONFIG = {
@@ -45,13 +43,19 @@ class ControlPlane:
         self.release = release
         self._pki = footprint.folder / "pki"
         # Since 1.29, plain `admin` has no rights until kubeadm makes a binding for it.
-        self._admin = "admin" if release == "1.21" else "super-admin"
+        self._admin_conf = self._pki / ("admin.conf" if release == "1.21" else "super-admin.conf")
+        self._admin_pem = self._pki / "admin.pem"
+        self._token_file = footprint.folder / "join-token"
         self._kubeadm_config = footprint.folder / "kubeadm.yaml"
         self.kubeconfig = footprint.folder / "kubeconfig"
 
     @property
     def endpoint(self) -> str:
         return f"{CONTROL_PLANE_ADDRESS}:{self._network.api_port}"
+
+    @property
+    def join_token(self) -> str:
+        return self._token_file.read_text()
 
     def start(self) -> None:
         """Return once a node can join, and a pod can be created."""
@@ -105,7 +109,7 @@ class ControlPlane:
     def get(self, path: str) -> str | None:
         """The API server's answer, if it gives a good one. Far cheaper to poll than kubectl."""
         tls = ssl.create_default_context(cafile=self._pki / "ca.crt")
-        tls.load_cert_chain(self._pki / "admin.pem")
+        tls.load_cert_chain(self._admin_pem)
         connection = http.client.HTTPSConnection(
             "127.0.0.1", self._network.api_port, context=tls, timeout=10
         )
@@ -135,34 +139,26 @@ class ControlPlane:
         )
 
     def _issue_credentials(self) -> None:
+        # Random, because every user of the host can reach the API server on its loopback.
+        self._token_file.write_text(f"{secrets.token_hex(3)}.{secrets.token_hex(8)}")
         self._kubeadm_config.write_text(yaml.safe_dump_all(self._kubeadm_documents()))
-        # Only the keys that something here uses: making them is much of the start-up time.
+        # Only the keys that something here uses, since each takes time to make.
         for certificate in ("ca", "apiserver", "apiserver-kubelet-client"):
             self._kubeadm("certs", certificate)
-        run(
-            binaries(self.release) / "kubeadm",
-            "init",
-            "phase",
-            "certs",
-            "sa",
-            f"--cert-dir={self._pki}",
-        )
-        self._kubeadm("kubeconfig", self._admin, f"--kubeconfig-dir={self._pki}")
-        self.kubeconfig.write_text(
-            (self._pki / f"{self._admin}.conf")
-            .read_text()
-            .replace(CONTROL_PLANE_ADDRESS, "127.0.0.1")
-        )
-        user = yaml.safe_load(self.kubeconfig.read_text())["users"][0]["user"]
-        (self._pki / "admin.pem").write_bytes(
-            base64.b64decode(user["client-certificate-data"])
-            + base64.b64decode(user["client-key-data"])
-        )
+        kubeadm = binaries(self.release) / "kubeadm"
+        run(kubeadm, "init", "phase", "certs", "sa", f"--cert-dir={self._pki}")  # takes no --config
+        self._kubeadm("kubeconfig", self._admin_conf.stem, f"--kubeconfig-dir={self._pki}")
+
+        kubeconfig = self._admin_conf.read_text()
+        self.kubeconfig.write_text(kubeconfig.replace(CONTROL_PLANE_ADDRESS, "127.0.0.1"))
+        admin = yaml.safe_load(kubeconfig)["users"][0]["user"]
+        pair = (admin["client-certificate-data"], admin["client-key-data"])
+        self._admin_pem.write_bytes(b"".join(map(base64.b64decode, pair)))
 
     def _publish_join_settings(self) -> None:
         # cluster-info takes its address from this file, so it must be one that nodes can reach.
-        as_admin = f"--kubeconfig={self._pki}/{self._admin}.conf"
-        # Before 1.34 this phase goes on to wait for a Node of the control plane, which has none.
+        as_admin = f"--kubeconfig={self._admin_conf}"
+        # In the background: older releases go on to wait for a control-plane Node, which we lack.
         upload = self._spawn("kubeadm", *self._phase("upload-config", "all", as_admin))
         self._kubeadm("bootstrap-token", as_admin)
         run(
@@ -172,10 +168,16 @@ class ControlPlane:
             *("--clusterrole=system:kubelet-api-admin", "--user=kube-apiserver-kubelet-client"),
         )
         bindings = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings"
-        wait_for(
-            lambda: "kubeadm:kubelet-config" in (self.get(bindings) or ""),
-            "kubeadm to upload the kubelet's configuration",
-        )
+
+        def uploaded() -> bool:
+            had_ended = not upload.running
+            if "kubeadm:kubelet-config" in (self.get(bindings) or ""):
+                return True
+            if had_ended:
+                raise upload.exit_error()
+            return False
+
+        wait_for(uploaded, "kubeadm to upload the kubelet's configuration")
         upload.kill()
 
     def _start_controllers(self) -> Daemon:
@@ -205,7 +207,7 @@ class ControlPlane:
                 "bindPort": self._network.api_port,
             },
             "nodeRegistration": {"name": "control-plane", "criSocket": CRI_SOCKET},
-            "bootstrapTokens": [{"token": JOIN_TOKEN, "ttl": "0s"}],
+            "bootstrapTokens": [{"token": self.join_token, "ttl": "0s"}],
         }
         cluster = {
             "apiVersion": api_version,

@@ -10,6 +10,6 @@ class SandboxError(KubedialError):
         return f"{self.message}\n{self.fix}".strip()
 
 
-def last_lines(output: str, count: int = 20) -> str:
+def last_lines(output: str) -> str:
     """The end of a program's output, which is where it says why it failed."""
-    return "\n".join(output.strip().splitlines()[-count:])
+    return "\n".join(output.strip().splitlines()[-20:])

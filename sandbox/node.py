@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandbox import disk, processes
 from sandbox.cgroups import hierarchies
-from sandbox.control_plane import CRI_SOCKET, JOIN_TOKEN, ControlPlane, is_ready
+from sandbox.control_plane import CRI_SOCKET, ControlPlane, is_ready
 from sandbox.errors import SandboxError
 from sandbox.footprint import Footprint
 from sandbox.network import Network, node_address
@@ -76,7 +76,7 @@ class Node:
         if not any(arg.partition("=")[0] == "--config" for arg in args):
             args = (
                 self._control_plane.endpoint,
-                f"--token={JOIN_TOKEN}",
+                f"--token={self._control_plane.join_token}",
                 "--discovery-token-unsafe-skip-ca-verification",
                 f"--cri-socket={CRI_SOCKET}",
                 *args,

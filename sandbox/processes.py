@@ -140,5 +140,8 @@ class Daemon:
 
     def require_running(self) -> None:
         if not self.running:
-            output = last_lines(self.log.read_text(errors="replace"))
-            raise SandboxError(f"{self.log.stem} has exited; its log ends:\n{output}")
+            raise self.exit_error()
+
+    def exit_error(self) -> SandboxError:
+        output = last_lines(self.log.read_text(errors="replace"))
+        return SandboxError(f"{self.log.stem} has exited; its log ends:\n{output}")
