@@ -55,7 +55,7 @@ def ask(kubelet: Path, layers: Layers) -> Verdict:
     dump = _DUMP.search(log)
     if dump and _STOPPED_AT_LOCK in log:
         return Verdict(True, True, internal=json.loads(dump[1]), added_flags=added)
-    reasons = [line for line in log.split("\n") if re.match(r"E\d{4}|panic:|Error", line)]
+    reasons = re.findall(r"(?m)^(?:E\d{4}|panic:|Error).*(?:\n\t.*)*", log)
     error = re.sub(r"^E\d{4}.*?\] ", "", reasons[-1]) if reasons else log[-300:]
     return Verdict(bool(_PASSED_LOADING.search(log)), False, error, added_flags=added)
 
@@ -105,8 +105,9 @@ def _run(kubelet: Path, arguments: list[str], root: Path) -> str:
         ["/usr/bin/unshare", "--net", kubelet, *arguments, *stop],
         env={"KUBELET_CONFIG_DROPIN_DIR_ALPHA": "1", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
         cwd=root,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         timeout=60,
         check=False,
     )
-    return done.stderr.decode(errors="replace")
+    return done.stdout.decode(errors="replace")

@@ -2,7 +2,6 @@
 
 import functools
 import stat
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from kubedial.sources.files import read_drop_ins, read_file, read_stream
 STDIN = "<stdin>"
 
 _KUBELET_FLAGS = "kubedial.kubelet_flags"
+_PIPES = "kubedial.pipes"
 _DEFAULT_CONFIG = File("<defaults>", msgspec.json.encode(HEADER))
 
 
@@ -108,14 +108,17 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
 def read_named(path: str) -> File:
     """A file that the user named, which may also be `-` or the pipe of a shell's `<(...)`."""
     try:
-        if path == "-":
-            return read_stream(STDIN, sys.stdin.buffer) if sys.stdin else File(STDIN)
-        if path.startswith(("/dev/", "/proc/")) and stat.S_ISFIFO(Path(path).stat().st_mode):
-            with Path(path).open("rb") as pipe:
-                return read_stream(path, pipe)
-    except OSError as error:
-        return File(path, unreadable=error.strerror or "")
-    return read_file(path)
+        is_pipe = path.startswith(("/dev/", "/proc/")) and stat.S_ISFIFO(Path(path).stat().st_mode)
+        if path != "-" and not is_pipe:
+            return read_file(path)
+        # A pipe gives its content once, and `diff` may ask twice.
+        pipes: dict[str, File] = click.get_current_context().meta.setdefault(_PIPES, {})
+        if path not in pipes:
+            with click.open_file(path, "rb") as pipe:
+                pipes[path] = read_stream(STDIN if path == "-" else path, pipe)
+        return pipes[path]
+    except OSError:
+        return read_file(path)
 
 
 class InputCommand(click.Command):

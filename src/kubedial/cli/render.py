@@ -3,7 +3,7 @@
 import click
 
 from kubedial.cli.inputs import InputCommand, InputOptions, input_options
-from kubedial.cli.results import load_input
+from kubedial.cli.results import load_input, output_option
 from kubedial.cli.terminal import print_data
 from kubedial.engine.reading import HEADER
 from kubedial.engine.redaction import redact
@@ -12,14 +12,7 @@ from kubedial.engine.redaction import redact
 @click.command("render", cls=InputCommand)
 @click.argument("file", required=False)
 @input_options
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["yaml", "json"]),
-    default="yaml",
-    show_default=True,
-    help="How to print the result.",
-)
+@output_option("yaml", "json")
 def command(inputs: InputOptions, file: str | None, output: str) -> None:
     """Print the effective configuration, as /configz would show it.
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -28,10 +28,24 @@ _BARE = re.compile(r"[^\s\"',\[\]{}]+")
 _STYLE = re.compile("\x1b\\[[0-9;]*m")
 
 
-def load_input(source: Input) -> Effective:
+def output_option(*formats: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The first format is the default."""
+    return click.option(
+        "-o",
+        "--output",
+        type=click.Choice(formats),
+        default=formats[0],
+        show_default=True,
+        help="How to print the result.",
+    )
+
+
+def load_input(source: Input, already_said: Sequence[Finding] = ()) -> Effective:
     """Load, and print the findings. Exits with 1 if the kubelet could not load it."""
     effective = load_best_effort(source.layers, source.release)
-    findings = sorted(effective.findings, key=lambda finding: finding.severity != "error")
+    said = set(already_said)
+    findings = [finding for finding in effective.findings if finding not in said]
+    findings.sort(key=lambda finding: finding.severity != "error")
     for finding in findings[:_MOST_FINDINGS]:
         _print_finding(finding)
     if len(findings) > _MOST_FINDINGS:

@@ -8,7 +8,7 @@ from kubedial.engine.draft import ZEROS, Draft
 from kubedial.engine.effective import Setting
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.release import Release
-from kubedial.engine.scalars import parse_cpu_list
+from kubedial.engine.scalars import canonical_quantity, parse_cpu_list
 from kubedial.engine.schema import Field, Schema, schema_for
 
 DEFAULT = Origin("default")
@@ -97,6 +97,16 @@ def apply_defaults(draft: Draft, schema: Schema, gates: dict[str, bool]) -> None
 
 def _is_zero(value: Any, kind: str = "duration") -> bool:
     return value in (None, ZEROS.get(kind)) or (kind == "duration-or-int" and value == "0s")
+
+
+def round_reserved_memory(draft: Draft) -> None:
+    """Kubernetes rounds each list of resources up to thousandths, in the --config file only."""
+
+    def rounded(limits: dict[str, str] | None) -> dict[str, str] | None:
+        return limits and {name: canonical_quantity(text, 3) for name, text in limits.items()}
+
+    if items := draft.get("reservedMemory"):
+        draft.amend(("reservedMemory",), [i | {"limits": rounded(i["limits"])} for i in items])
 
 
 def apply_legacy_defaults(draft: Draft) -> None:

@@ -51,9 +51,11 @@ class Change(msgspec.Struct, frozen=True):
 def diff(before: Effective, after: Effective) -> tuple[Change, ...]:
     """The changes, by field. There are none if the two differ only in how they are spelt."""
     old, new = dict(_settings(before)), dict(_settings(after))
-    # A gate that a release lacks is neither on nor off, so it only counts if someone named it.
+    # Of the gates that one release lacks, those count that someone named, or that arrive on.
+    newer = max(before, after, key=lambda effective: effective.release)
     for name in before.gates.keys() ^ after.gates.keys():
-        if before.get(_GATES, name) is None and after.get(_GATES, name) is None:
+        named = any(side.get(_GATES, name) is not None for side in (before, after))
+        if not named and not newer.gates.get(name):
             old.pop((_GATES, name), None)
             new.pop((_GATES, name), None)
     return tuple(

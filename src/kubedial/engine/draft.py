@@ -40,6 +40,10 @@ class Draft:
     def set(self, path: FieldPath, value: Any, origin: Origin) -> None:
         self.leaves[path] = self.record(path, Setting(value, origin))
 
+    def amend(self, path: FieldPath, value: Any) -> None:
+        """Change a value without a new word on it: it is what the same layer meant."""
+        self.set(path, value, self.history[path].pop().origin)
+
     def set_entry(self, path: FieldPath, key: str, value: Any, origin: Origin) -> None:
         self.maps.setdefault(path, {})[key] = self.record((*path, key), Setting(value, origin))
 

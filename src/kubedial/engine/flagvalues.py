@@ -30,6 +30,13 @@ def _pairs(text: str, separator: str) -> Iterator[tuple[str, str]]:
         yield key.strip(), value.strip()
 
 
+def _option(text: str) -> dict[str, str]:
+    key, found, value = text.partition("=")
+    if not found:
+        raise ValueError("it has no `=`")
+    return {key.strip(): value.strip()}
+
+
 def _headers(text: str) -> dict[str, list[str]]:
     headers: dict[str, list[str]] = {}
     for name, value in _pairs(text, ":"):
@@ -117,6 +124,7 @@ SYNTAXES: dict[str, Syntax] = {
     "strings": Syntax(_strings, "a,b", True),
     "int32s": Syntax(lambda t: [scalars.parse_integer(n, 32) for n in t.split(",")], "23,29", True),
     "map": Syntax(lambda text: dict(_pairs(text, "=")), "key=value,other=value", True),
+    "option": Syntax(_option, "key=value", True),
     "thresholds": Syntax(lambda text: dict(_pairs(text, "<")), "'memory.available<1Gi'", True),
     "gates": Syntax(
         lambda text: {name: scalars.parse_boolean(on) for name, on in _pairs(text, "=")},

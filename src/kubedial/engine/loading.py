@@ -90,10 +90,9 @@ class _Loader:
         self._apply_defaults(draft)
         folder = posixpath.dirname(defaults.join_paths(self._layers.working_directory, file.path))
         for path in _path_fields(self._schema.release):
-            setting = draft.leaves.get(path)
-            if setting and setting.value and not setting.value.startswith("/"):
-                draft.history[path].pop()
-                draft.set(path, defaults.join_paths(folder, setting.value), setting.origin)
+            if (value := draft.get(*path)) and not value.startswith("/"):
+                draft.amend(path, defaults.join_paths(folder, value))
+        defaults.round_reserved_memory(draft)
         defaults.apply_eviction_defaults(draft, self._schema.release)
         return draft
 

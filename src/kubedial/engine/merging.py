@@ -26,7 +26,7 @@ of the internal struct, which `null` cannot unset."""
 DROP_IN_SUFFIX = ".conf"
 MISNAMED = f"its name does not end in {DROP_IN_SUFFIX}"
 
-_ACRONYM = re.compile(r"tls|http|oom|cpu|qos|ipt|.")
+_ACRONYM = re.compile(r"tls|http|oom|cpu|qos|ipt|id|.")
 
 
 def walk_order(file: File) -> list[bytes]:

@@ -137,9 +137,12 @@ def parse_quantity(text: str) -> Fraction:
     return _read_quantity(text).amount
 
 
-def canonical_quantity(text: str) -> str:
-    """The spelling that /configz uses: `1024Mi` becomes `1Gi`, and `0.5` becomes `500m`."""
-    amount, suffix, keeps_spelling = _read_quantity(text)
+def canonical_quantity(text: str, places: int = 9) -> str:
+    """The spelling that /configz uses: `1024Mi` becomes `1Gi`, and `0.5` becomes `500m`.
+
+    What is beyond `places` decimal places is rounded away from zero.
+    """
+    amount, suffix, keeps_spelling = _read_quantity(text, places)
     if keeps_spelling:
         return text
     if amount == 0:
@@ -162,7 +165,7 @@ def _factor_out(number: int, base: int) -> tuple[int, int]:
     return number, times
 
 
-def _read_quantity(text: str) -> _Quantity:
+def _read_quantity(text: str, places: int = 9) -> _Quantity:
     match = _QUANTITY.fullmatch(text) if 0 < len(text) <= _LONGEST_NUMBER else None
     if not match:
         raise ValueError(f"{text!r} is not a quantity")
@@ -179,12 +182,12 @@ def _read_quantity(text: str) -> _Quantity:
         amount = int(digits) * Fraction(10) ** bounded
         short = len(digits) <= 18 and scale >= -9
         tidy = not digits.startswith("0") and not digits.endswith("000")
-        keeps_spelling = short and tidy and scale % 3 == 0
+        keeps_spelling = short and tidy and scale % 3 == 0 and scale >= -places
     # Go's fast path, for short numbers, reads a bare suffix as zero. Its slow path refuses one.
     if not (short or match["whole"] or fraction):
         raise ValueError(f"{text!r} is not a quantity")
     if amount.denominator != 1:
-        amount = Fraction(-(-amount * 10**9 // 1), 10**9)
+        amount = Fraction(-(-amount * 10**places // 1), 10**places)
     return _Quantity(-amount if match["sign"] == "-" else amount, suffix, keeps_spelling)
 
 

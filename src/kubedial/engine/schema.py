@@ -41,6 +41,7 @@ FlagKind: TypeAlias = Literal[
     "int32s",  # 1,2
     "map",  # key=value,key=value
     "labels",  # the same, for node labels
+    "option",  # a single key=value, whose value may hold commas
     "thresholds",  # signal<value,signal<value
     "gates",  # Name=true,Name=false
     "headers",  # name:value,name:value

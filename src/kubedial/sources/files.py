@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from kubedial.engine.documents import MAX_BYTES
 from kubedial.engine.flags import flag_value
@@ -47,7 +47,7 @@ def read_file(path: str) -> File:
         return File(path, unreadable=_reason(error))
 
 
-def read_stream(name: str, stream: BinaryIO) -> File:
+def read_stream(name: str, stream: IO[bytes]) -> File:
     return File(name, stream.read(MAX_BYTES + 1) or b"")
 
 

@@ -131,9 +131,9 @@ class _Reader:
 
     def _written(self, event: Any, origin: Origin, path: FieldPath) -> Node:
         self._count += 1
-        if event.__class__ is yaml.ScalarEvent:
+        if type(event) is yaml.ScalarEvent:
             self._size += len(event.value) + 1
-            return Node(self._scalar(event), origin, event.start_mark.index, event.end_mark.index)
+            return self._scalar_node(event, origin)
         self._size += 2
         self._reach(len(path) + 1, origin)
         self._flow_level += bool(event.flow_style)
@@ -162,6 +162,9 @@ class _Reader:
             problem = "aliases repeat too much of this file"
             raise DocumentError(origin, problem, "Write the values out.", "file-limit")
         return Node(anchored.node.value, origin, anchored.node.start, anchored.node.end)
+
+    def _scalar_node(self, event: Any, origin: Origin) -> Node:
+        return Node(self._scalar(event), origin, event.start_mark.index, event.end_mark.index)
 
     def _scalar(self, event: Any) -> Any:
         text: str = event.value.translate(_RESTORE) if self._has_stand_ins else event.value
