@@ -62,6 +62,8 @@ class ReportedLayers(Model, frozen=True, kw_only=True):
     """The --config-dir folder."""
     flags: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
     """The kubelet's command line, with secrets redacted."""
+    working_directory: str = ""
+    """Where relative paths start from, unless that is /."""
 
     @classmethod
     def of(cls, layers: Layers) -> "ReportedLayers":
@@ -69,6 +71,7 @@ class ReportedLayers(Model, frozen=True, kw_only=True):
             config=ReportedFile.of(layers.config) if layers.config else None,
             drop_ins=ReportedFolder.of(layers.drop_ins) if layers.drop_ins else None,
             flags=layers.flags,
+            working_directory="" if layers.working_directory == "/" else layers.working_directory,
         )
 
     def layers(self) -> Layers:
@@ -76,6 +79,7 @@ class ReportedLayers(Model, frozen=True, kw_only=True):
             config=self.config.file() if self.config else None,
             drop_ins=self.drop_ins.folder() if self.drop_ins else None,
             flags=self.flags,
+            working_directory=self.working_directory or "/",
         )
 
 
