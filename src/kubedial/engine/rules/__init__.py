@@ -1,5 +1,7 @@
 """The rules. Each module has a `check`, which yields the problems that it finds in a Subject."""
 
+import itertools
+
 from kubedial.engine.rules import (
     cgroups,
     checkpoints,
@@ -35,7 +37,10 @@ _CHECKS = (
     ignored.check,
 )
 
+_MOST_OF_A_KIND = 300
+"""A file can have 100,000 bad entries. Looking for the nearest name to each would take minutes."""
+
 
 def problems(config: Subject) -> Problems:
     for check in _CHECKS:
-        yield from check(config)
+        yield from itertools.islice(check(config), _MOST_OF_A_KIND)

@@ -5,7 +5,12 @@ import math
 import msgspec
 
 from kubedial.engine.rules.managers import cpu_option, reserved_memory
-from kubedial.engine.rules.reservations import reservation_fields, reserved, reserved_cpus
+from kubedial.engine.rules.reservations import (
+    online_cpus,
+    reservation_fields,
+    reserved,
+    reserved_cpus,
+)
 from kubedial.engine.rules.subject import Problem, Problems, Subject
 from kubedial.engine.rules.wording import quote
 from kubedial.engine.scalars import parse_cpu_list
@@ -87,7 +92,7 @@ def _judge_cpu(config: Subject, text: str) -> str:
         for cpus in containers.values()
         for cpu in parse_cpu_list(cpus)
     }
-    online = parse_cpu_list(config.host.online_cpus or "") or None
+    online = online_cpus(config)
     # Given only an amount, the kubelet picks the CPUs by topology, so only their number is known.
     named = reserved_cpus(config)
     count = len(named) or math.ceil(reserved(config, "cpu") or 0)

@@ -68,7 +68,8 @@ def _unknown(config: Subject, name: str) -> Problem:
         guess = nearest(name, config.schema.gates)
         message = f"kubelet {config.release} has no feature gate {quote(name)}"
         fix = "Remove it: gates are dropped once their feature is stable."
-        fix += f" Or did you mean {guess}?" if guess else ""
+        if guess and abs(len(guess) - len(name)) < 4:
+            fix = f"Did you mean {guess}? Otherwise remove it."
     elif releases[0] > config.release:
         message = f"the feature gate {name} first appears in {releases[0]}"
         fix = f"Remove it for kubelet {config.release}."

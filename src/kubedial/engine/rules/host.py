@@ -3,11 +3,15 @@
 from fractions import Fraction
 
 from kubedial.engine.rules.eviction import hard_threshold
-from kubedial.engine.rules.reservations import reservation_fields, reserved, reserved_cpus
+from kubedial.engine.rules.reservations import (
+    online_cpus,
+    reservation_fields,
+    reserved,
+    reserved_cpus,
+)
 from kubedial.engine.rules.serving import RUNTIME_ENDPOINTS, socket_path
 from kubedial.engine.rules.subject import Problem, Problems, Subject
 from kubedial.engine.rules.wording import in_bytes, quote
-from kubedial.engine.scalars import parse_cpu_list
 
 KERNEL_SETTINGS = {
     "kernel.keys.root_maxbytes": "25000000",
@@ -42,10 +46,9 @@ def paths_named(config: Subject) -> dict[str, str]:
 
 
 def _cpus(config: Subject) -> Problems:
-    if not config.host.online_cpus:
+    online, named = online_cpus(config), reserved_cpus(config)
+    if not online:
         return
-    online = parse_cpu_list(config.host.online_cpus)
-    named = reserved_cpus(config)
     if offline := named - online:
         yield Problem(
             "cpus-offline",

@@ -32,15 +32,15 @@ def check(config: Subject) -> Problems:
     yield from _options(config, _CPU_OPTIONS)
     yield from _cpu_policy(config)
     yield from _cpu_option_clashes(config)
+    yield from _reserved_memory_entries(config)
+    if config.gate("MemoryManager"):
+        yield from _memory_policy(config)
     if config["topologyManagerPolicy"] != "none":
         yield from _options(config, _TOPOLOGY_OPTIONS, "topologyManagerPolicy")
         yield from _numa_limit(config)
     else:
         # Unread under this policy, but fatal as soon as it changes.
         yield from (each._replace(certain=False) for each in _options(config, _TOPOLOGY_OPTIONS))
-    yield from _reserved_memory_entries(config)
-    if config.gate("MemoryManager"):
-        yield from _memory_policy(config)
 
 
 def cpu_option(config: Subject, option: str) -> bool:

@@ -31,8 +31,17 @@ def check(config: Subject) -> Problems:
 
 def reserved_cpus(config: Subject) -> frozenset[int]:
     """Empty if `reservedSystemCPUs` is unset or malformed."""
+    return _cpus(config["reservedSystemCPUs"])
+
+
+def online_cpus(config: Subject) -> frozenset[int]:
+    """Empty if they are not known."""
+    return _cpus(config.host.online_cpus or "")
+
+
+def _cpus(text: str) -> frozenset[int]:
     try:
-        return parse_cpu_list(config["reservedSystemCPUs"])
+        return parse_cpu_list(text)
     except ValueError:
         return frozenset()
 

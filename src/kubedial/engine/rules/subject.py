@@ -79,12 +79,12 @@ class Subject:
         return (f"featureGates.{name}",) if gate and not gate.locked else ()
 
     def setting(self, name: str) -> Setting | None:
-        """The last word of a file or flag on this field, or on a part of it."""
+        """The last word of a file or flag on this field. For a map, on its first entry there."""
         path, field = _look_up(name, self.release)
         history = self.effective.history
         if field and field.kind in ("map", "struct"):
             parts = [said[-1] for key, said in history.items() if key[: len(path)] == path]
-            settings = sorted(parts, key=lambda setting: self._height(setting.origin))
+            settings = sorted(parts, key=lambda s: (self._height(s.origin), -(s.origin.line or 0)))
         else:
             settings = list(history.get(path, ()))
         return next((s for s in reversed(settings) if s.origin.kind != "default"), None)

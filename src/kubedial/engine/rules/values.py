@@ -101,7 +101,7 @@ def out_of_range(config: Subject, name: str, allowed: str, *also: str) -> Proble
         "value-out-of-range",
         (name, *also),
         f"{name} is {quote(config[name])}, but must be {allowed}",
-        f"Set it to {allowed}, or remove it to get the default.",
+        "Correct it, or remove it to get the default.",
     )
 
 

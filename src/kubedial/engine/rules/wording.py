@@ -24,7 +24,9 @@ def listed(words: Iterable[str], last: str = "or") -> str:
 def choose(word: str, known: Collection[str]) -> str:
     """The fix for a word that is not among the known ones."""
     guess = nearest(word, known)
-    return f"Did you mean {guess}?" if guess else f"Use {listed(known)}."
+    if guess and (len(known) > 3 or abs(len(guess) - len(word)) < 2):
+        return f"Did you mean {guess}?"
+    return f"Use {listed(known)}."
 
 
 def quantity_fix(text: str) -> str:

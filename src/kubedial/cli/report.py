@@ -1,0 +1,151 @@
+"""The results of `validate`, for people and for programs."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from kubedial.cli.terminal import printable, styled
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.findings import Finding, Origin
+from kubedial.engine.layers import Layers
+from kubedial.engine.release import Release
+from kubedial.engine.schema import schema_for
+
+_COLOURS = {"error": "red", "warning": "yellow"}
+_WIDEST_EXCERPT = 88
+# A key and, if it is a scalar on the same line, its value.
+_ENTRY = r"""("[^"]*"|[^\s:,{}\[\]]+)(\s*:\s*("[^"]*"|'[^']*'|[^\s,{}\[\]#]+))?"""
+
+
+class Result(msgspec.Struct, frozen=True):
+    """What was found in one configuration or profile."""
+
+    name: str
+    findings: tuple[Finding, ...]
+    facts: HostFacts | None = None
+    profile: str | None = None
+
+    def count(self, severity: str) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+    def passes(self, strict: bool) -> bool:
+        return not (self.findings if strict else self.count("error"))
+
+
+def file_of(origin: Origin | None) -> str | None:
+    """The file that holds a value, or that a flag was read from."""
+    if origin is None:
+        return None
+    return origin.source if origin.kind == "file" else origin.file or None
+
+
+def as_data(results: Sequence[Result], release: Release, strict: bool) -> dict[str, Any]:
+    return {
+        "kubeletVersion": str(release),
+        "checkedAgainstBinary": schema_for(release).checked,
+        "valid": all(result.passes(strict) for result in results),
+        "results": [
+            {
+                "name": result.name,
+                "profile": result.profile,
+                "valid": result.passes(strict),
+                "findings": [_finding_data(finding) for finding in result.findings],
+                "facts": result.facts,
+            }
+            for result in results
+        ],
+    }
+
+
+def _finding_data(finding: Finding) -> dict[str, Any]:
+    origin = finding.origin or Origin("default")
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "message": finding.message,
+        "fix": finding.fix,
+        "field": format_path(finding.field) or None,
+        "file": file_of(origin),
+        "line": origin.line,
+        "column": origin.column,
+        "flag": origin.source if origin.kind == "flag" else None,
+    }
+
+
+def print_findings(result: Result, layers: Layers) -> None:
+    if not result.findings:
+        return
+    from kubedial.engine.redaction import excerpt_lines
+
+    files = [*(layers.drop_ins.files if layers.drop_ins else ()), layers.config]
+    quoted = {file_of(finding.origin) for finding in result.findings}
+    lines = {file.path: excerpt_lines(file) for file in files if file and file.path in quoted}
+    for finding in sorted(result.findings, key=_reading_order):
+        colour, origin = _COLOURS[finding.severity], finding.origin
+        click.echo(
+            f"{styled(printable(_place(origin, result.name)) + ':', bold=True)} "
+            f"{styled(finding.severity + ':', fg=colour, bold=True)} {printable(finding.message)} "
+            f"{styled(f'[{finding.rule}]', dim=True)}"
+        )
+        if origin and origin.kind == "file" and origin.line:
+            for text in lines.get(origin.source, [])[origin.line - 1 : origin.line]:
+                _print_excerpt(text, origin, colour)
+        click.echo(f"{styled('  fix:', fg='cyan')} {printable(finding.fix)}\n")
+
+
+def _reading_order(finding: Finding) -> tuple[bool, str, int]:
+    origin = finding.origin or Origin("default")
+    return finding.severity != "error", origin.source, origin.line or 0
+
+
+def _place(origin: Origin | None, otherwise: str) -> str:
+    if origin is None or origin.kind == "default":
+        return otherwise
+    return f"{origin}:{origin.column}" if origin.column else str(origin)
+
+
+def _print_excerpt(line: str, origin: Origin, colour: str) -> None:
+    from kubedial.engine.redaction import REDACTED
+
+    column = (origin.column or 1) - 1
+    start = 0 if len(line) <= _WIDEST_EXCERPT else max(column - _WIDEST_EXCERPT // 4, 0)
+    end = start + _WIDEST_EXCERPT
+
+    def shown(first: int, last: int) -> str:
+        return printable(line[first:last].replace("\t", " "))
+
+    before = ("..." if start else "") + shown(start, column)
+    after = shown(column, end) + ("..." if end < len(line) else "")
+    if not (before + after).strip():
+        return
+    number = f"{origin.line:>5}"
+    click.echo(f"{styled(number + ' |', dim=True)} {before}{after}")
+    entry = re.match(_ENTRY, after)
+    # Redaction moves whatever follows it on the line.
+    if entry and origin.column and REDACTED not in line[:column]:
+        marks = styled("^" * entry.end(), fg=colour)
+        click.echo(f"{styled(' ' * len(number) + ' |', dim=True)} {' ' * len(before)}{marks}")
+
+
+def print_summary(results: Sequence[Result], release: Release, strict: bool) -> None:
+    failed = [result for result in results if not result.passes(strict)]
+    errors, warnings = (sum(result.count(each) for result in results) for each in _COLOURS)
+    counts = ", ".join(filter(None, (_counted(errors, "error"), _counted(warnings, "warning"))))
+    if len(results) == 1:
+        subject = f"{printable(results[0].name)} {'fails' if failed else 'passes'}"
+    else:
+        subject = f"{len(failed)} of {len(results)} fail" if failed else f"all {len(results)} pass"
+    verdict = styled(subject, fg="red" if failed else "green", bold=True)
+    hostless = not failed and any(not each.facts and each.profile is None for each in results)
+    click.echo(
+        f"{verdict} for kubelet {release}{f': {counts}' if counts else ''}"
+        + (styled(" (host not checked)", dim=True) if hostless else "")
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}" if count else ""

@@ -1,0 +1,185 @@
+"""Reads this host's facts from /proc and /sys, from the same places as the kubelet."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from kubedial.engine.facts import HostFacts, NumaNode
+from kubedial.engine.rules.host import KERNEL_SETTINGS
+
+T = TypeVar("T")
+
+_LISTENING = "0A"
+
+# On cgroup v1 the kubelet looks for a cgroup in each of these hierarchies that is mounted.
+_V1_HIERARCHIES = ("cpu", "cpuacct", "cpuset", "hugetlb", "memory", "pids", "systemd")
+
+
+def read_facts(
+    paths: Iterable[str],
+    cgroups: Iterable[str],
+    root_dir: str,
+    kubelet_pid: int | None = None,
+    *,
+    root: Path = Path("/"),
+) -> HostFacts:
+    """What can be read of the host at `root`. What cannot is left unknown; nothing is raised.
+
+    `root_dir` is the kubelet's --root-dir. Ports that `kubelet_pid` holds do not count as in use.
+    """
+    state = root / root_dir.lstrip("/")
+    swaps = _read(root / "proc/swaps")
+    version = _cgroup_version(root / "sys/fs/cgroup")
+    return HostFacts(
+        online_cpus=_read(root / "sys/devices/system/cpu/online"),
+        sockets=_sockets(root),
+        numa_nodes=_numa_nodes(root),
+        memory_bytes=_memory_total(root / "proc/meminfo"),
+        ephemeral_storage_bytes=_file_system_size(state),
+        max_pids=_max_pids(root),
+        swap_on=None if swaps is None else "\n" in swaps,
+        cgroup_version=version,
+        sysctls=_known((name, _sysctl(root, name)) for name in KERNEL_SETTINGS),
+        ports_in_use=_ports_in_use(root, kubelet_pid),
+        paths=_known((path, _exists(root / path.lstrip("/"))) for path in paths),
+        cgroups=_known((name, _cgroup_exists(root, version, name)) for name in cgroups),
+        cpu_manager_state=_checkpoint(state / "cpu_manager_state"),
+        memory_manager_state=_checkpoint(state / "memory_manager_state"),
+    )
+
+
+def running_kubelet(root: Path = Path("/")) -> int | None:
+    """The process id of this host's kubelet, as opposed to one in a container on it."""
+    own_sockets = _link(root / "proc/self/ns/net")
+    for process in _entries(root / "proc", "[0-9]+"):
+        # Only root may read the link. For others, any kubelet is taken to be the host's.
+        if _read(process / "comm") == "kubelet" and _link(process / "ns/net") in (own_sockets, ""):
+            return int(process.name)
+    return None
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text(errors="replace").strip()
+    except (OSError, ValueError):
+        return None
+
+
+def _link(path: Path) -> str:
+    try:
+        return str(path.readlink())
+    except OSError:
+        return ""
+
+
+def _exists(path: Path) -> bool | None:
+    try:
+        path.stat()
+    except PermissionError:
+        return None
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _entries(folder: Path, pattern: str) -> list[Path]:
+    try:
+        return [entry for entry in folder.iterdir() if re.fullmatch(pattern, entry.name)]
+    except OSError:
+        return []
+
+
+def _known(pairs: Iterable[tuple[str, T | None]]) -> dict[str, T]:
+    return {name: value for name, value in pairs if value is not None}
+
+
+def _sysctl(root: Path, name: str) -> str | None:
+    return _read(root / "proc/sys" / name.replace(".", "/"))
+
+
+def _sockets(root: Path) -> int | None:
+    cpus = _entries(root / "sys/devices/system/cpu", "cpu[0-9]+")
+    return len({_read(cpu / "topology/physical_package_id") for cpu in cpus} - {None}) or None
+
+
+def _memory_total(meminfo: Path) -> int | None:
+    match = re.search(r"MemTotal:\s*([0-9]+) kB", _read(meminfo) or "")
+    return int(match[1]) * 1024 if match else None
+
+
+def _numa_nodes(root: Path) -> tuple[NumaNode, ...] | None:
+    nodes = [
+        NumaNode(int(folder.name.removeprefix("node")), _memory_total(folder / "meminfo") or 0)
+        for folder in _entries(root / "sys/devices/system/node", "node[0-9]+")
+    ]
+    return tuple(sorted(nodes, key=lambda node: node.id)) or None
+
+
+def _file_system_size(folder: Path) -> int | None:
+    """The kubelet creates its folder if it must, on the file system of the nearest parent."""
+    for each in (folder, *folder.parents):
+        try:
+            usage = os.statvfs(each)
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError):
+            break
+        return usage.f_blocks * usage.f_frsize
+    return None
+
+
+def _max_pids(root: Path) -> int | None:
+    limits = (_sysctl(root, name) or "" for name in ("kernel.pid_max", "kernel.threads-max"))
+    return min((int(limit) for limit in limits if limit.isdigit()), default=None)
+
+
+def _cgroup_version(mount: Path) -> int | None:
+    if _exists(mount / "cgroup.controllers"):
+        return 2
+    return 1 if _exists(mount / "memory") else None
+
+
+def _cgroup_exists(root: Path, version: int | None, name: str) -> bool | None:
+    mount = root / "sys/fs/cgroup"
+    hierarchies = [mount] if version == 2 else [mount / each for each in _V1_HIERARCHIES]
+    found = {_exists(each / name.lstrip("/")) for each in hierarchies if _exists(each)}
+    return None if not found or None in found else all(found)
+
+
+def _listeners(root: Path) -> dict[str, int] | None:
+    """The port of each listening socket, by the name that a file descriptor links to."""
+    tables = [_read(root / "proc/net" / name) for name in ("tcp", "tcp6")]
+    if tables[0] is None:
+        return None
+    rows = (line.split() for table in tables for line in (table or "").splitlines()[1:])
+    return {
+        f"socket:[{row[9]}]": int(row[1].rpartition(":")[2], 16)
+        for row in rows
+        if row[3] == _LISTENING
+    }
+
+
+def _ports_in_use(root: Path, kubelet_pid: int | None) -> tuple[int, ...] | None:
+    before = _listeners(root)
+    try:
+        descriptors = list((root / f"proc/{kubelet_pid}/fd").iterdir()) if kubelet_pid else []
+    except PermissionError:
+        return None
+    except OSError:
+        descriptors = []
+    own = {_link(descriptor) for descriptor in descriptors}
+    # Read twice, so that a kubelet which starts or stops meanwhile is not taken for a stranger.
+    after = _listeners(root)
+    if before is None or after is None:
+        return None
+    return tuple(sorted({after[name] for name in (before.keys() & after.keys()) - own}))
+
+
+def _checkpoint(path: Path) -> str | None:
+    if _exists(path) is False:
+        return ""
+    text = _read(path)
+    # An empty file is a corrupt checkpoint, which is not the same as none.
+    return "\n" if text == "" else text
