@@ -36,6 +36,25 @@ def read_flags(files: Sequence[File]) -> list[Word]:
     return [word for name in names for word in variables[name]]
 
 
+def assignments(text: str) -> Iterator[tuple[str, str]]:
+    """Every variable of an environment file. Like systemd, this passes over any other line."""
+    lines = _LINE.finditer(text.replace("\r\n", "\n"))
+    return ((match["name"], _value(match)) for match in lines if match["name"])
+
+
+def split_words(value: str) -> list[str]:
+    """The arguments that `$NAME` stands for in a unit's command line."""
+    return [
+        re.sub(rf"({_QUOTED})|\\(.)", lambda m: m[1][1:-1] if m[1] else m[2], quoted)
+        for quoted in _WORD.findall(value)
+    ]
+
+
+def _value(assignment: re.Match[str]) -> str:
+    quoted = "".join(map(_unquote, re.findall(_QUOTED, assignment["quoted"], re.DOTALL)))
+    return quoted + re.sub(r"\\\n|\\(.)", r"\1", assignment["bare"])
+
+
 def _variables(file: File) -> Iterator[tuple[str, list[Word]]]:
     line = 1
     for match in _LINE.finditer(read_text(file).replace("\r\n", "\n")):
@@ -45,8 +64,7 @@ def _variables(file: File) -> Iterator[tuple[str, list[Word]]]:
         if match["flags"]:
             yield str(origin), _words(match["flags"].replace("\\\n", " "), match[0], origin)
         elif match["name"]:
-            value = "".join(map(_unquote, re.findall(_QUOTED, match["quoted"], re.DOTALL)))
-            value += re.sub(r"\\\n|\\(.)", r"\1", match["bare"])
+            value = _value(match)
             if value.lstrip().startswith("-") or match["name"].endswith("_ARGS"):
                 yield match["name"], _words(value, match[0], origin)
         line += match[0].count("\n")
@@ -59,8 +77,7 @@ def _unquote(quoted: str) -> str:
 
 def _words(value: str, written: str, origin: Origin) -> list[Word]:
     words, line, searched = [], origin.line or 1, 0
-    for quoted in _WORD.findall(value):
-        text = re.sub(rf"({_QUOTED})|\\(.)", lambda m: m[1][1:-1] if m[1] else m[2], quoted)
+    for text in split_words(value):
         start = written.find(text.partition("=")[0], searched, searched + 10_000)
         if start >= 0:
             line, searched = line + written.count("\n", searched, start), start + 1
