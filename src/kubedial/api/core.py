@@ -209,6 +209,11 @@ class SigningRequest(Object, frozen=True, kw_only=True):
 
 
 NODES = Resource("v1", "Node", "nodes", Node)
+NAMESPACES = Resource("v1", "Namespace", "namespaces", Object)
+EVENTS = Resource("v1", "Event", "events", Object)
+CRDS = Resource(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", Object
+)
 PODS = Resource("v1", "Pod", "pods", Pod)
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", Lease)
 SIGNING_REQUESTS = Resource(

@@ -37,8 +37,11 @@ def custom_resource_definitions() -> list[Schema]:
             "kp",
             Column("Priority", ".spec.priority", "integer"),
             Column("Revision", ".status.revision"),
+            Column("Nodes", ".status.nodes.selected", "integer"),
+            Column("Updated", ".status.nodes.updated", "integer"),
             Column("Ready", _condition("Ready", "status")),
-            Column("Status", _condition("Ready", "message")),
+            Column("State", _condition("Ready", "reason")),
+            Column("Message", _condition("Ready", "message"), wide_only=True),
         ),
         _definition(
             NODE_CONFIGS,

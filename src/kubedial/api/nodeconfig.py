@@ -31,12 +31,15 @@ LOCAL = "local"
 MAX_REVISIONS = 32
 MAX_CONTENT_LENGTH = 32 * 1024
 
+MAX_STEPS = 2 * MAX_REVISIONS
+
 MAX_LISTED = 32
 """A status lists this many pods or values at most."""
 
 AssignmentName = Annotated[str, Meta(max_length=MAX_REVISIONS * 320)]
 FieldName = Annotated[str, Meta(max_length=512)]
 AutoReserve = Annotated[tuple[Literal["cpu", "memory"], ...], Meta(max_length=2)]
+StepRole = Literal["Canary", "Batch", "Join", "Return", "Parting"]
 RuleIds = Annotated[tuple[Word, ...], Meta(max_length=64)]
 
 
@@ -90,13 +93,6 @@ class Assignment(Model, frozen=True, kw_only=True):
         return AssignmentRef.of(self.revisions)
 
 
-class NodeConfigSpec(Model, frozen=True, kw_only=True):
-    assignment: Assignment | None = None
-    """What the node should run. Without one, it keeps what it has."""
-    frozen: bool = False
-    """Start nothing and promote nothing. A trial that kills the kubelet is still undone."""
-
-
 class NodeState(StrEnum):
     """Where the assigned configuration stands on a node."""
 
@@ -135,6 +131,45 @@ class NodeError(Model, frozen=True, kw_only=True):
     """The pods concerned, as NAMESPACE/NAME."""
     needs_drain: bool = False
     """Draining the node would let the change go ahead."""
+
+
+class Step(Model, frozen=True, kw_only=True):
+    """The controller's own record of one profile's change to this node. Agents do not read it."""
+
+    profile: Name
+    """The KubeletProfile, which takes the blame for a failure."""
+    rollout: Word
+    """The rollout that the step belongs to."""
+    role: StepRole
+    """Canary and Batch are paced. Join equips a new node, Return takes back a change that was not
+    promoted, and Parting leaves a removal for a node that cannot be reached."""
+    revision: Word = ""
+    """The revision that it brings. Without one, it takes the profile away."""
+    previous: Word = ""
+    """The revision that the node had promoted before it, if any."""
+    restart: Word = ""
+    """The restart request that it serves."""
+    drain_deadline: datetime | None = None
+    """Set while the node is cordoned for it: when the drain is given up."""
+    drain_failed: bool = False
+    """A drain was tried, and did not free the change. Only a retry drains again."""
+    outcome: Word = ""
+    """The node's last state. Absent for as long as the assignment is this step's."""
+    error: NodeError | None = None
+    """What went with that outcome."""
+    recheck_at: datetime | None = None
+    """When a held change that was taken back is offered again."""
+
+
+class NodeConfigSpec(Model, frozen=True, kw_only=True):
+    assignment: Assignment | None = None
+    """What the node should run. Without one, it keeps what it has."""
+    frozen: bool = False
+    """Start nothing and promote nothing. A trial that kills the kubelet is still undone."""
+    answer_by: datetime | None = None
+    """A node that has not answered this spec by then is taken to have no agent."""
+    steps: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = ()
+    """The latest step of each profile, oldest first."""
 
 
 class UnappliedValue(Model, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """KubeletProfile: the one object that an operator writes."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -7,9 +8,11 @@ from msgspec import Meta
 
 from kubedial.api.meta import (
     API_VERSION,
+    GROUP,
     Conditions,
     Duration,
     LabelSelector,
+    Message,
     Model,
     Name,
     Object,
@@ -19,10 +22,60 @@ from kubedial.api.meta import (
 )
 from kubedial.api.nodeconfig import AutoReserve, FieldName, RuleIds
 
+FINALIZER = f"{GROUP}/revert"
+
+# Requests. Each names a revision, and so lapses when the spec moves on.
+PAUSE = f"{GROUP}/pause"
+APPROVE = f"{GROUP}/approve"
+UNDO = f"{GROUP}/undo"
+RETRY = f"{GROUP}/retry"
+RESTART = f"{GROUP}/restart"
+REQUESTS = (PAUSE, APPROVE, UNDO, RETRY, RESTART)
+
+CAP_ANNOTATION = f"{GROUP}/max-unavailable"
+"""On kubedial's Namespace: how many nodes may be changing at once, over all profiles."""
+
+MAX_COMPLETED = 10
+MAX_PROBLEMS = 8
+MAX_EXAMPLES = 5
+
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Percentage = Annotated[
     str, Meta(pattern=r"^(100|[1-9][0-9]?)%$", description="A percentage from 1% to 100%.")
 ]
+Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+TimeOfDay = Annotated[
+    str,
+    Meta(
+        pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]$",
+        description='A time of day in quotes, such as "22:30".',
+    ),
+]
+_BOUND = r"(>=|<=|>|<|=|!=)? ?v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4})?"
+VersionRange = Annotated[
+    str,
+    Meta(
+        pattern=rf"^{_BOUND}((, ?| ){_BOUND})*$",
+        max_length=128,
+        description='Bounds in quotes that must all hold, such as "1.33" or ">=1.31 <1.34".',
+    ),
+]
+
+
+class Window(Model, frozen=True, kw_only=True):
+    days: Annotated[tuple[Day, ...], Meta(max_length=7)] = ()
+    """The days on which it opens. Default: every day."""
+    start: TimeOfDay
+    """When it opens."""
+    end: TimeOfDay
+    """When it closes: on the next day, if that is not after `start`."""
+    time_zone: Word = "UTC"
+    """An IANA name, such as Europe/Berlin."""
+
+
+class Drain(Model, frozen=True, kw_only=True):
+    timeout: Duration = "10m"
+    """How long evictions may take before the node is uncordoned and held."""
 
 
 class Rollout(Model, frozen=True, kw_only=True):
@@ -32,6 +85,16 @@ class Rollout(Model, frozen=True, kw_only=True):
     """How many of the selected nodes may be on trial at once. Never fewer than one."""
     soak: Duration = "10m"
     """How long a node must stay healthy on a change before it counts as good."""
+    max_failures: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
+    """How many nodes after the canaries may fail without stopping the rollout."""
+    on_failure: Literal["Rollback", "Stay"] = "Rollback"
+    """Whether a failure returns the changed nodes to the last completed revision."""
+    require_approval: bool = False
+    """Wait after the canaries until the revision is approved."""
+    drain: Drain | None = None
+    """Drain the nodes that need it for a change, instead of holding them. `{}` is enough."""
+    windows: Annotated[tuple[Window, ...], Meta(max_length=32)] = ()
+    """Start on a node only within one of these. Default: at any time."""
 
 
 class ProfileSpec(Model, frozen=True, kw_only=True):
@@ -39,6 +102,8 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
     """The nodes to configure, by label. `{}` is every node."""
     node_names: Annotated[tuple[Name, ...], Meta(max_length=5000)] | None = None
     """The nodes to configure, by name."""
+    kubelet_versions: VersionRange | None = None
+    """Of those nodes, only the ones whose own kubelet is in this range."""
     priority: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] = 0
     """Where profiles set the same value on a node, the higher priority wins."""
     config: dict[str, Any] = msgspec.field(default_factory=dict)
@@ -63,13 +128,72 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
     )
 
 
+class NodeCounts(Model, frozen=True, kw_only=True):
+    selected: int
+    """The nodes that the profile selects."""
+    updated: int
+    """Selected nodes that have promoted this revision."""
+    changing: int
+    """Nodes that are draining, on trial or rolling back."""
+    waiting: int
+    """Nodes whose turn has not come."""
+    held: int
+    """Nodes that are held or frozen."""
+    failed: int
+    """Nodes that refused or undid the change, or were lost with it."""
+    unreachable: int
+    """Nodes that are down or have no agent, and will catch up."""
+    leaving: int
+    """Nodes that still have to give the profile up. They also count in one of the states above."""
+
+
+class Problem(Model, frozen=True, kw_only=True):
+    state: Word
+    """Where these nodes stand, such as Failed or Held."""
+    reason: Word
+    """The cause that they share."""
+    message: Message
+    """What the first of them says."""
+    count: int
+    """How many nodes there are."""
+    nodes: Annotated[tuple[Name, ...], Meta(max_length=MAX_EXAMPLES)]
+    """The first few."""
+
+
+class Completion(Model, frozen=True, kw_only=True):
+    revision: Word
+    """The revision."""
+    time: datetime
+    """When it completed."""
+
+
+class Failure(Model, frozen=True, kw_only=True):
+    rollout: Word
+    """The rollout that it stopped."""
+    cause: Problem
+    """What the nodes reported."""
+
+
 class ProfileStatus(Model, frozen=True, kw_only=True):
-    observed_generation: int = 0
+    # Flux takes an object with no observedGeneration for healthy, so a new one says -1.
+    observed_generation: int = -1
     """The generation of the spec that this status describes."""
+    observed_requests: Word = ""
+    """A digest of the pause, approve, undo, retry and restart annotations that it describes."""
     revision: Word = ""
     """The revision of that spec."""
+    completed: Annotated[tuple[Completion, ...], Meta(max_length=MAX_COMPLETED)] = ()
+    """Newest first. The first is what new nodes get, and what a failure returns to."""
+    nodes: NodeCounts | None = None
+    """How many nodes are in each state."""
+    problems: Annotated[tuple[Problem, ...], Meta(max_length=MAX_PROBLEMS)] = ()
+    """The nodes that need attention, grouped by cause, gravest first."""
+    failure: Failure | None = None
+    """What stopped this revision. It is kept even if the nodes that failed are deleted."""
     conditions: Conditions = ()
-    """Ready: this generation is promoted on every node that it selects."""
+    """Ready: this generation is promoted on every node that it selects. Stalled: it cannot get
+    there without a person. Reconciling: it is on its way. Conflicted: a profile of the same
+    priority disagrees with it."""
 
 
 class KubeletProfile(Object, frozen=True, kw_only=True):

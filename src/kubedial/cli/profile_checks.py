@@ -26,16 +26,16 @@ def check_profile(source: Input) -> tuple[Finding, ...]:
     in_config = [
         *check_fragment(without_nulls(config.plain()), source.release),
         *(each for each in read_layer(found, drop_in=False)[1] if each.rule == "duplicate-key"),
-        *_dropped_nulls(config, ()),
+        *dropped_nulls(config, ()),
     ]
     profile = _owner(found, config)
     if profile is None:  # It is inside a string, such as a ConfigMap's.
-        return tuple(_located(finding, config) for finding in in_config)
+        return tuple(located(finding, config) for finding in in_config)
     findings = [
         *profile_problems(profile.plain()),
         *(msgspec.structs.replace(each, field=(*_CONFIG, *each.field)) for each in in_config),
     ]
-    return tuple(_located(finding, profile) for finding in findings)
+    return tuple(located(finding, profile) for finding in findings)
 
 
 def _owner(file: Found, config: Node) -> Node | None:
@@ -51,7 +51,7 @@ def _owner(file: Found, config: Node) -> Node | None:
     return None
 
 
-def _dropped_nulls(node: Node, path: FieldPath) -> Iterator[Finding]:
+def dropped_nulls(node: Node, path: FieldPath) -> Iterator[Finding]:
     if node.value is None:
         name = format_path(path)
         yield Finding(
@@ -63,10 +63,10 @@ def _dropped_nulls(node: Node, path: FieldPath) -> Iterator[Finding]:
         )
     elif isinstance(node.value, dict):
         for key, member in node.value.items():
-            yield from _dropped_nulls(member, (*path, key))
+            yield from dropped_nulls(member, (*path, key))
 
 
-def _located(finding: Finding, node: Node) -> Finding:
+def located(finding: Finding, node: Node) -> Finding:
     """At its field, or at the nearest parent that the file has."""
     for key in finding.field:
         is_index = isinstance(node.value, list) and key.isdecimal()

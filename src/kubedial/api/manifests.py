@@ -1,0 +1,85 @@
+"""Everything that a cluster needs before the controller and the agents can run."""
+
+from typing import Any
+
+import msgspec
+
+from kubedial.api import rbac
+from kubedial.api.crds import custom_resource_definitions
+from kubedial.api.meta import NAMESPACE
+
+Manifest = dict[str, Any]
+
+_LABELS = {"app.kubernetes.io/name": "kubedial"}
+_POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
+_RBAC_VERSION = rbac.ROLES.api_version
+
+
+def manifests(image: str | None) -> list[Manifest]:
+    """In an order that `kubectl apply` accepts. Without an image there is no Deployment."""
+    return [
+        _object("v1", "Namespace", name=NAMESPACE, namespaced=False),
+        *custom_resource_definitions(),
+        _object("v1", "ServiceAccount"),
+        *_grant("ClusterRole", rbac.CONTROLLER_CLUSTER_RULES, namespaced=False),
+        *_grant("Role", rbac.CONTROLLER_NAMESPACE_RULES, namespaced=True),
+        *([_deployment(image)] if image else []),
+    ]
+
+
+def _object(
+    api_version: str, kind: str, *, name: str = rbac.CONTROLLER, namespaced: bool = True
+) -> Manifest:
+    metadata = {"name": name, **({"namespace": NAMESPACE} if namespaced else {}), "labels": _LABELS}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+
+def _grant(kind: str, rules: tuple[rbac.PolicyRule, ...], *, namespaced: bool) -> list[Manifest]:
+    binding = {
+        "roleRef": {"apiGroup": rbac.RBAC_GROUP, "kind": kind, "name": rbac.CONTROLLER},
+        "subjects": [{"kind": "ServiceAccount", "name": rbac.CONTROLLER, "namespace": NAMESPACE}],
+    }
+    return [
+        _object(_RBAC_VERSION, kind, namespaced=namespaced) | {"rules": msgspec.to_builtins(rules)},
+        _object(_RBAC_VERSION, f"{kind}Binding", namespaced=namespaced) | binding,
+    ]
+
+
+def _deployment(image: str) -> Manifest:
+    container = {
+        "name": "controller",
+        "image": image,
+        "command": ["kubedial", "controller"],
+        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    # Two replicas on different nodes, so that a drain of the leader's node is carried on.
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": _POD_LABELS}}
+    pod = {
+        "serviceAccountName": rbac.CONTROLLER,
+        "priorityClassName": "system-cluster-critical",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
+        "affinity": {
+            "podAntiAffinity": {
+                "preferredDuringSchedulingIgnoredDuringExecution": [
+                    {"weight": 100, "podAffinityTerm": apart}
+                ]
+            }
+        },
+        "containers": [container],
+    }
+    spec = {
+        "replicas": 2,
+        "selector": {"matchLabels": _POD_LABELS},
+        "template": {"metadata": {"labels": _POD_LABELS}, "spec": pod},
+    }
+    return _object("apps/v1", "Deployment") | {"spec": spec}

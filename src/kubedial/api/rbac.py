@@ -1,0 +1,93 @@
+"""Who may do what: each node to its own two objects, and the controller to the rest."""
+
+from kubedial.api.meta import GROUP, NAMESPACE, Model, Object, ObjectMeta, Resource
+from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.api.profile import PROFILES
+from kubedial.api.report import NODE_REPORTS
+
+RBAC_GROUP = "rbac.authorization.k8s.io"
+CONTROLLER = "kubedial-controller"
+"""The name of the controller's ServiceAccount, roles, Lease and Deployment."""
+
+MANAGED = {"app.kubernetes.io/managed-by": "kubedial"}
+"""The label on the objects of Kubernetes' own kinds that the controller creates."""
+MANAGED_SELECTOR = ",".join(map("=".join, MANAGED.items()))
+
+PROFILE_CRD = f"{PROFILES.plural}.{GROUP}"
+NODE_ROLE_PREFIX = "kubedial-node:"
+
+_READ = ("get", "list", "watch")
+_PER_NODE = (NODE_CONFIGS.plural, NODE_REPORTS.plural)
+_PER_NODE_STATUS = tuple(f"{plural}/status" for plural in _PER_NODE)
+
+
+class PolicyRule(Model, frozen=True, kw_only=True):
+    api_groups: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+    resource_names: tuple[str, ...] = ()
+    verbs: tuple[str, ...]
+
+
+class Role(Object, frozen=True, kw_only=True):
+    rules: tuple[PolicyRule, ...] | None = None
+
+
+class Reference(Model, frozen=True, kw_only=True):
+    api_group: str = ""
+    kind: str
+    name: str
+    namespace: str = ""
+
+
+class RoleBinding(Object, frozen=True, kw_only=True):
+    role_ref: Reference
+    subjects: tuple[Reference, ...] = ()
+
+
+ROLES = Resource(f"{RBAC_GROUP}/v1", "Role", "roles", Role, NAMESPACE)
+ROLE_BINDINGS = Resource(f"{RBAC_GROUP}/v1", "RoleBinding", "rolebindings", RoleBinding, NAMESPACE)
+
+
+def _allow(
+    verbs: tuple[str, ...], group: str, *resources: str, named: tuple[str, ...] = ()
+) -> PolicyRule:
+    return PolicyRule(api_groups=(group,), resources=resources, resource_names=named, verbs=verbs)
+
+
+def node_role(node: str, metadata: ObjectMeta) -> Role:
+    rules = (
+        _allow(_READ, GROUP, *_PER_NODE, named=(node,)),
+        _allow(("patch",), GROUP, *_PER_NODE_STATUS, named=(node,)),
+    )
+    return Role(metadata=metadata, rules=rules)
+
+
+def node_role_binding(node: str, metadata: ObjectMeta) -> RoleBinding:
+    return RoleBinding(
+        metadata=metadata,
+        role_ref=Reference(api_group=RBAC_GROUP, kind="Role", name=metadata.name),
+        subjects=(Reference(api_group=RBAC_GROUP, kind="User", name=f"system:node:{node}"),),
+    )
+
+
+CONTROLLER_CLUSTER_RULES = (
+    _allow((*_READ, "patch"), GROUP, PROFILES.plural),
+    _allow(("patch",), GROUP, f"{PROFILES.plural}/status"),
+    # Patching is for cordons, the start-up taint and the autoscaler's annotation.
+    _allow((*_READ, "patch"), "", "nodes"),
+    _allow(("list",), "", "pods"),
+    _allow(("create",), "", "pods/eviction"),
+    _allow(("create",), "", "events"),
+    _allow(_READ, "", "namespaces", named=(NAMESPACE,)),
+    _allow(_READ, "apiextensions.k8s.io", "customresourcedefinitions", named=(PROFILE_CRD,)),
+)
+
+CONTROLLER_NAMESPACE_RULES = (
+    _allow((*_READ, "create", "patch", "delete"), GROUP, *_PER_NODE),
+    # Never used: Kubernetes lets the controller grant nodes only what it holds itself.
+    _allow(("patch",), GROUP, *_PER_NODE_STATUS),
+    _allow((*_READ, "create", "patch", "delete"), RBAC_GROUP, ROLES.plural, ROLE_BINDINGS.plural),
+    _allow((*_READ, "create", "patch", "delete"), "apps", "controllerrevisions"),
+    _allow(("create",), "coordination.k8s.io", "leases"),
+    _allow(("get", "patch"), "coordination.k8s.io", "leases", named=(CONTROLLER,)),
+)

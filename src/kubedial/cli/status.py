@@ -1,0 +1,148 @@
+"""`kubedial status`: the fleet at a glance."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import click
+
+from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
+from kubedial.api.nodeconfig import NodeState
+from kubedial.cli.cluster import cluster_options
+from kubedial.cli.profile_view import profile_data, view_of
+from kubedial.cli.results import dim, output_option, print_table
+from kubedial.cli.snapshot import (
+    NO_CONTROLLER,
+    START_CONTROLLER,
+    controller_is_running,
+    read_fleet,
+)
+from kubedial.cli.terminal import print_data, printable
+from kubedial.cli.wording import colour_of, coloured, print_wrapped
+from kubedial.engine.review import listed
+from kubedial.errors import KubedialError
+from kubedial.fleet.members import Fleet
+from kubedial.fleet.overview import NodeOverview, overview_of
+from kubedial.kube.client import Client
+
+_MOST_ROWS = 8
+_MOST_NOTES = 4
+_WIDEST_NAME = 60
+_LONGEST_NOTE = 300
+
+
+@click.command("status")
+@click.argument("nodes", nargs=-1, metavar="[NODE...]")
+@output_option("text", "wide", "json", "yaml")
+@cluster_options
+def command(
+    nodes: tuple[str, ...], output: str, kubeconfig: str | None, context: str | None
+) -> None:
+    """Show every profile, and the nodes grouped by state.
+
+    Name nodes, or pass -o wide, for a line on each.
+
+    \b
+    Examples:
+      kubedial status
+      kubedial status worker-7
+    """
+    client = Client.connect(kubeconfig, context)
+    fleet = read_fleet(client, with_history=False)
+    if unknown := [name for name in nodes if name not in fleet.members]:
+        raise KubedialError(f"there is no node {unknown[0]!r}", "`kubectl get nodes` lists them.")
+    overviews = [overview_of(fleet.members[name], fleet) for name in nodes or sorted(fleet.members)]
+    running = controller_is_running(client)
+    if output in ("json", "yaml"):
+        profiles = [profile_data(each) for each in fleet.profiles.values()]
+        data = {"controllerRunning": running, "frozen": fleet.frozen, "profiles": profiles}
+        print_data(data | {"nodes": overviews}, output)
+        return
+    if not nodes:
+        _print_profiles(fleet, everything=output == "wide")
+    if nodes or output == "wide":
+        _print_each_node(overviews)
+    else:
+        _print_node_groups(overviews)
+    if fleet.frozen:
+        thaw = "the fleet is frozen. Thaw it with: kubedial rollout thaw --all"
+        print_wrapped(thaw, label="warning:", colour="yellow", err=True)
+    if not running:
+        warning = f"{NO_CONTROLLER}. {START_CONTROLLER}"
+        print_wrapped(warning, label="warning:", colour="yellow", err=True)
+
+
+def _print_profiles(fleet: Fleet, everything: bool) -> None:
+    if not fleet.profiles:
+        click.echo("No profiles yet. `kubedial plan -f FILE` shows what one would do.\n")
+        return
+    by_priority = sorted(fleet.profiles.values(), key=lambda profile: -profile.spec.priority)
+    views = [view_of(profile.metadata.name, profile) for profile in by_priority]
+    views.sort(key=lambda view: (not view.has("Stalled"), view.reason == NodeState.PROMOTED))
+    shown = views if everything else views[:_MOST_ROWS]
+    rows = [_heading("PROFILE", "PRIORITY", "REVISION", "UPDATED", "STATE")]
+    for view in shown:
+        profile = fleet.profiles[view.name]
+        counts = profile.status.nodes
+        updated = f"{counts.updated:,}/{counts.selected:,}" if counts else "-"
+        revision = printable(profile.status.revision or "-")
+        rows.append(
+            (view.name, str(profile.spec.priority), revision, updated, coloured(view.reason))
+        )
+    print_table(rows)
+    _print_rest(len(views) - len(shown), "profiles")
+    unsettled = [view for view in shown if view.reason != NodeState.PROMOTED]
+    for view in unsettled if everything else unsettled[:_MOST_NOTES]:
+        message = view.message if everything else clipped(view.message, 2 * _LONGEST_NOTE)
+        print_wrapped(message, indent=2, label=f"{view.name}:", colour=colour_of(view.reason))
+    click.echo()
+
+
+def _print_node_groups(overviews: Sequence[NodeOverview]) -> None:
+    if not overviews:
+        click.echo("The cluster has no nodes.")
+        return
+    alike: dict[tuple[str, str, str], list[NodeOverview]] = defaultdict(list)
+    for each in overviews:
+        alike[each.state, each.active or "-", each.error.reason if each.error else ""].append(each)
+    gravity = ("red", "yellow", "cyan", "green")
+    groups = sorted(alike.values(), key=lambda g: (gravity.index(colour_of(g[0].state)), -len(g)))
+    rows = [_heading("NODES", "STATE", "ACTIVE", "")]
+    for group in groups[:_MOST_ROWS]:
+        names = dim(listed((each.name for each in group), 3))
+        rows.append((f"{len(group):,}", coloured(group[0].state), _short(group[0].active), names))
+    print_table(rows)
+    _print_rest(sum(map(len, groups[_MOST_ROWS:])), "nodes")
+    noted = {(g[0].state, g[0].error.reason): g[0] for g in reversed(groups) if g[0].error}
+    for each in list(reversed(noted.values()))[:_MOST_NOTES]:
+        _print_error(each, _LONGEST_NOTE)
+
+
+def _print_each_node(overviews: Sequence[NodeOverview]) -> None:
+    rows = [_heading("NODE", "STATE", "KUBELET", "ASSIGNED", "ACTIVE", "LAST-KNOWN-GOOD")]
+    for each in overviews:
+        names = (each.kubelet_version, each.assigned, each.active, each.last_known_good)
+        rows.append((each.name, coloured(each.state), *(printable(n or "-") for n in names)))
+    print_table(rows)
+    for each in overviews:
+        _print_error(each)
+        for value in each.unapplied:
+            print_wrapped(value.message, indent=2, label=f"{each.name}:", colour="yellow")
+
+
+def _print_error(node: NodeOverview, limit: int = MAX_MESSAGE_LENGTH) -> None:
+    if node.error:
+        label, message = f"{node.name} {node.error.reason}:", clipped(node.error.message, limit)
+        print_wrapped(message, indent=2, label=label, colour=colour_of(node.state))
+
+
+def _heading(*titles: str) -> tuple[str, ...]:
+    return tuple(map(dim, titles))
+
+
+def _short(assignment: str | None) -> str:
+    return clipped(printable(assignment or "-"), _WIDEST_NAME)
+
+
+def _print_rest(count: int, noun: str) -> None:
+    if count:
+        click.echo(dim(f"and {count:,} more {noun}; -o wide shows all"))
