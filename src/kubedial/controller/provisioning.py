@@ -47,9 +47,6 @@ def _repairs(client: Client, observer: Observer, node: Node) -> Iterator[Write]:
     caches: tuple[Cache[Any], ...] = (observer.reports, observer.configs)
     names = dict.fromkeys(caches, name)
     names[observer.roles] = names[observer.bindings] = access.name
-        observer.roles: access.name,
-        observer.bindings: access.name,
-    }
     if stale := [cache for cache, key in names.items() if _is_left_over(cache, key, node)]:
         yield from (deletion(client, cache, names[cache]) for cache in stale)
     elif has_role is None or has_role.rules != role.rules:
