@@ -17,6 +17,10 @@ from kubedial.engine.release import Release
 from kubedial.engine.schema import CHANGES
 from kubedial.errors import UsageError
 
+_TITLES: dict[str, str] = {
+    **{str(needs): words.capitalize() for needs, words in NEEDS.items()},
+    "gates": "Feature gates that change with the release",
+}
 _COLOURS = {"new-pods": "cyan", "drain": "yellow", "reboot": "red", "never": "red"}
 
 
@@ -49,7 +53,7 @@ def command(
     after = load_input(new, already_said=before.findings)
     changes = diff(before, after)
     if output == "text":
-        _print_changes(changes, after)
+        _print_changes(changes, before, after)
     else:
         rows = [
             msgspec.structs.asdict(change)
@@ -104,21 +108,33 @@ def _cause(change: Change, after: Effective) -> Origin | None:
     return after.origin(*change.field) or (None if change.after is None else Origin("default"))
 
 
-def _print_changes(changes: tuple[Change, ...], after: Effective) -> None:
+def _print_changes(changes: tuple[Change, ...], before: Effective, after: Effective) -> None:
     if not changes:
         click.echo("No change: the kubelet gets the same settings.")
         return
-    for needs in reversed(CHANGES):
-        rows = [_row(change, after) for change in changes if change.needs == needs]
-        if rows:
-            click.echo(styled(NEEDS[needs].capitalize(), fg=_COLOURS.get(needs), bold=True))
-            print_table(rows, "  ")
+    # Each release turns on dozens of gates, which would bury the rest.
+    sections: dict[str, list[Change]] = {name: [] for name in (*reversed(CHANGES), "gates")}
+    for change in changes:
+        sections["gates" if _is_gate_default(change, before, after) else change.needs].append(
+            change
+        )
+    for name, members in sections.items():
+        if members:
+            click.echo(styled(_TITLES[name], fg=_COLOURS.get(name), bold=True))
+            print_table([_row(change, after) for change in members], "  ")
             click.echo()
     count = "1 change" if len(changes) == 1 else f"{len(changes)} changes"
     click.echo(f"{count}. `kubedial explain FIELD` gives the advice on a field.")
 
 
+def _is_gate_default(change: Change, *sides: Effective) -> bool:
+    is_gate = change.field[0] == "featureGates"
+    untouched = all(side.origin(*change.field) is None for side in sides)
+    return is_gate and untouched and sides[0].release != sides[1].release
+
+
 def _row(change: Change, after: Effective) -> tuple[str, ...]:
     new = "(another secret)" if change.before == change.after else show(change.after)
+    values = f"{show(change.before)} {dim('->')} {styled(new, bold=True)}"
     cause = dim(printable(str(_cause(change, after) or "")))
-    return printable(format_path(change.field)), show(change.before), dim("->"), new, cause
+    return printable(format_path(change.field)), values, cause

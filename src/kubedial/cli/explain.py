@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+from itertools import zip_longest
 
 import click
 
@@ -127,7 +128,7 @@ def _print_description(field: Description, release: str) -> None:
     _heading(f"{printable(field.name)} in kubelet {release}")
     rows = [
         ("Type", field.type),
-        ("Default", default),
+        *zip_longest(["Default"], textwrap.wrap(default, _TEXT_WIDTH), fillvalue=""),
         ("Flag", field.flag or "none"),
         ("To change", NEEDS[field.change]),
         *(("", line) for line in textwrap.wrap(field.advice, _TEXT_WIDTH)),

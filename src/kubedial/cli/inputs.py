@@ -16,7 +16,7 @@ from kubedial.engine.flags import flag_value
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.reading import HEADER
 from kubedial.engine.release import Release
-from kubedial.engine.schema import DEFAULT_RELEASE
+from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
 from kubedial.errors import KubedialError, UsageError
 from kubedial.sources.files import read_drop_ins, read_file, read_stream
 
@@ -127,7 +127,14 @@ class InputCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.meta[_KUBELET_FLAGS] = tuple(args[split + 1 :])
-        return super().parse_args(ctx, args[:split])
+        try:
+            return super().parse_args(ctx, args[:split])
+        except click.NoSuchOption as error:
+            flag = error.option_name
+            if flag.removeprefix("--") not in schema_for(DEFAULT_RELEASE).flags:
+                raise
+            fix = f"Put the kubelet's flags last, after two dashes: -- {flag}"
+            raise UsageError(f"{flag} is a flag of the kubelet, not of kubedial", fix) from None
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- KUBELET_FLAG...]"]

@@ -4,9 +4,10 @@ import click
 
 from kubedial.cli.inputs import InputCommand, InputOptions, input_options
 from kubedial.cli.results import load_input, output_option
-from kubedial.cli.terminal import print_data
+from kubedial.cli.terminal import print_data, print_note
 from kubedial.engine.reading import HEADER
 from kubedial.engine.redaction import redact
+from kubedial.engine.validation import check
 
 
 @click.command("render", cls=InputCommand)
@@ -24,5 +25,9 @@ def command(inputs: InputOptions, file: str | None, output: str) -> None:
       kubedial render config.yaml
       kubedial render --config config.yaml --config-dir conf.d -- --max-pods=50
     """
-    effective = load_input(inputs.read_one(file))
+    source = inputs.read_one(file)
+    effective = load_input(source)
     print_data(HEADER | redact(effective.values), output)
+    # A profile's verdict depends on the node that it goes to.
+    if source.profile is None and any(f.severity == "error" for f in check(effective)):
+        print_note("the kubelet would load this, but not start: `kubedial validate` says why")

@@ -23,7 +23,7 @@ NEEDS: dict[Change, str] = {
 }
 
 _MOST_FINDINGS = 20
-_WIDEST_COLUMN = 48
+_WIDEST_COLUMN = 62
 _BARE = re.compile(r"[^\s\"',\[\]{}]+")
 _STYLE = re.compile("\x1b\\[[0-9;]*m")
 

@@ -16,6 +16,8 @@ from kubedial.engine.schema import Flag, Schema, flag_releases
 # switches of cAdvisor's for flags that need a value.
 _HUNGRY_SWITCHES = ("enable-load-reader", "log-cadvisor-usage", "storage-driver-secure")
 
+_RESETTING_FLAGS = ("log-json-split-stream", "log-text-split-stream")
+
 
 class _Given(NamedTuple):
     flag: Flag
@@ -57,6 +59,7 @@ class CommandLine:
         return {name: _spell(value) for name, value in values.items()}
 
     def apply(self, draft: Draft) -> None:
+        self._reset_split_streams(draft)
         # Two flags add to what the files say. The others start afresh.
         adding = {"feature-gates", "vmodule"}
         for flag, value, origin in self._given:
@@ -76,6 +79,14 @@ class CommandLine:
             if SYNTAXES[flag.kind].accumulates:
                 adding.add(flag.name)
 
+    def _reset_split_streams(self, draft: Draft) -> None:
+        """Merely declaring these flags sets their fields to false, after the files were read."""
+        for name in _RESETTING_FLAGS:
+            flag = self._schema.flags.get(name)
+            if flag and (setting := draft.leaves.get(flag.field)) and setting.value:
+                draft.set(flag.field, False, Origin("default", f"of --{name}"))
+                self.findings.append(diagnoses.only_by_flag(flag, setting.origin))
+
     def _is_hungry(self, argument: Argument | None) -> bool:
         has_files = bool(self._layers.config or self._layers.drop_ins)
         return has_files and bool(argument and argument.bare and argument.name in _HUNGRY_SWITCHES)
@@ -94,7 +105,7 @@ class CommandLine:
             fix = f"Write it as --{flag.name}={syntax.example}."
             self._error("flag-malformed", f"--{flag.name} is malformed: {error}", fix, argument)
             return
-        if (flag.name, value) in (("help", True), ("version", "true"), ("version", "raw")):
+        if flag.name == "help" or (flag.name == "version" and value is True):
             message = f"with --{flag.name} the kubelet prints something and exits"
             self._error("flag-malformed", message, "Remove it.", argument)
         elif swallowed and flag.field:

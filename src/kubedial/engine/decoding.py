@@ -29,12 +29,14 @@ _WRONG = object()
 
 
 class Dialect(NamedTuple):
-    """The ways in which the kubelet's three decoding passes differ."""
+    """The ways in which the passes of decoding differ."""
 
     drop_in: bool = False
     """Letter case is ignored, keys count in sorted order, and null removes."""
     internal: bool = False
-    """The target is the internal struct, whose lists are overwritten item by item."""
+    """The target is the internal struct, which has names of its own."""
+    whole_lists: bool = False
+    """A list replaces an earlier one, as in a merge patch. Go's decoder overwrites its items."""
     raw_json: bool = False
     """The text is decoded as written, so each value of a repeated key counts."""
 
@@ -147,7 +149,7 @@ class _Decoder:
             return self._wrong(field, node, path, str(error))
 
     def _list(self, element: Field, node: Node, path: FieldPath, earlier: list[Any]) -> Any:
-        if self._dialect.drop_in and not self._dialect.internal:
+        if self._dialect.whole_lists:
             earlier = []
         items = [
             self._value(element, item, (*path, str(i)), earlier[i] if i < len(earlier) else None)

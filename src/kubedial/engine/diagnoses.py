@@ -8,7 +8,7 @@ from kubedial.engine.documents.text import PLACEHOLDER, PLACEHOLDER_FIX
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.release import Release
-from kubedial.engine.schema import Field, Schema, field_releases
+from kubedial.engine.schema import Field, Flag, Schema, field_releases
 
 MAX_SUGGESTIONS = 100
 """Looking for the nearest name is slow, and nobody reads more findings than this."""
@@ -128,6 +128,11 @@ def renamed(name: str, internal_name: str, origin: Origin, release: Release) -> 
     message = f"kubelet {release} ignores {name} in a drop-in"
     fix = f"Set it in the --config file. Up to 1.31, a drop-in has to call it {internal_name}."
     return _warning("field-ignored", message, fix, (name,), origin)
+
+
+def only_by_flag(flag: Flag, origin: Origin) -> Finding:
+    message = f"the kubelet ignores {format_path(flag.field)} in a file"
+    return _warning("field-ignored", message, f"Use --{flag.name} instead.", flag.field, origin)
 
 
 def placeholder(path: FieldPath, origin: Origin) -> Finding:

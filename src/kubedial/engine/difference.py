@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 
 from kubedial.engine import schema as schemas
+from kubedial.engine.draft import ZEROS
 from kubedial.engine.effective import Effective
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.flags import FLAG_DEFAULTS
 from kubedial.engine.gates import GATE_GROUPS
-from kubedial.engine.redaction import redact_flag, redact_value
+from kubedial.engine.redaction import redact_flag, redact_path, redact_value
 from kubedial.engine.scalars import format_duration, parse_cpu_list, parse_duration, parse_quantity
 
 _GATES = "featureGates"
@@ -60,7 +61,7 @@ def diff(before: Effective, after: Effective) -> tuple[Change, ...]:
             new.pop((_GATES, name), None)
     return tuple(
         Change(
-            path,
+            redact_path(path),
             _safe(path, old.get(path)),
             _safe(path, new.get(path)),
             _needs(path, after, before),
@@ -81,6 +82,9 @@ def _settings(effective: Effective) -> Iterator[tuple[FieldPath, Any]]:
         "seccompDefault": effective.get("seccompDefault")
         or flags.get("--seccomp-default") == "true",
     }
+    for name, field in schemas.schema_for(effective.release).root.fields.items():
+        if field.kind in ("bool", "int32") and not field.pointer:  # /configz omits their zeros.
+            values.setdefault(name, ZEROS[field.kind])
     for name, value in values.items():
         if name not in _MEANS:
             yield from _flatten((name,), value)

@@ -1,7 +1,8 @@
 """Finds kubelet configuration in whatever people have: a ConfigMap, a bundle, a /configz reply."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -60,8 +61,8 @@ def discover(file: File) -> list[Discovery]:
 
 
 class _Search:
-    def __init__(self, file: File, document: Document) -> None:
-        self._file, self._document = file, document
+    def __init__(self, file: File, document: Document, in_string: bool = False) -> None:
+        self._file, self._document, self._is_in_string = file, document, in_string
 
     def top(self) -> Iterator[Discovery]:
         root = self._document.root
@@ -79,7 +80,7 @@ class _Search:
             if config is None or config.value is None:
                 config = Node({}, node.origin)
             yield self._found(config, (*path, "spec", "config"), "")._replace(profile=name)
-        elif isinstance(node.value, str):
+        elif isinstance(node.value, str) and not self._is_in_string:
             yield from self._in_string(node, path)
         elif isinstance(node.value, list):
             for index, item in enumerate(node.value):
@@ -97,19 +98,33 @@ class _Search:
         names_kind = re.search(rf"""\bkind["']?\s*:\s*["']?{KIND}\b""", node.value)
         if not names_kind and (path[-2:-1] != ("data",) or "kubelet" not in path[-1].lower()):
             return
-        inner = File(self._file.path, self._aligned(node).encode())
-        for document in read_documents(inner):
-            for found in _Search(inner, document).top():
-                file = msgspec.structs.replace(found.file, content=self._file.content)
-                yield found._replace(file=file, refusal=_nested(path))
+        for document in self._read_string(node):
+            for found in _Search(self._file, document, in_string=True).top():
+                yield found._replace(refusal=_nested(path))
 
-    def _aligned(self, node: Node) -> str:
-        """The string, padded so that its lines have their numbers and columns in the file."""
-        text: str = node.value
-        block = _LITERAL_BLOCK.match(read_text(self._file, "replace"), node.start)
-        if block and not text.startswith("---") and "\n---" not in text:
-            text = re.sub(r"(?m)^(?=.)", block[1], text)
-        return "\n" * ((node.origin.line or 1) - (not block)) + text
+    def _read_string(self, node: Node) -> list[Document]:
+        """The documents in a string. Only a `|` block has lines that can be pointed at."""
+        block = _LITERAL_BLOCK.match(self._text, node.start)
+        text = node.value
+        if block and not re.search("(?m)^---", text):
+            text = re.sub("(?m)^(?=.)", block[1], text)
+        inner = File(self._file.path, text.encode())
+        line = node.origin.line or 1
+
+        def place(origin: Origin) -> Origin:
+            moved = msgspec.structs.replace(origin, line=line + (origin.line or 1))
+            return moved if block else node.origin
+
+        try:
+            return [_moved(document, place) for document in read_documents(inner)]
+        except DocumentError as error:
+            fault = error.finding
+            where = place(fault.origin or node.origin)
+            raise DocumentError(where, fault.message, fault.fix, fault.rule) from None
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return read_text(self._file, "replace")
 
     def _found(self, node: Node, path: FieldPath, refusal: str) -> Discovery:
         if not isinstance(node.value, dict):
@@ -128,6 +143,22 @@ class _Search:
             findings=tuple(check_header(node, header)),
         )
         return Discovery(found, refusal)
+
+
+def _moved(document: Document, place: Callable[[Origin], Origin]) -> Document:
+    def move(node: Node) -> Node:
+        value = node.value
+        if isinstance(value, dict):
+            value = {key: move(member) for key, member in value.items()}
+        elif isinstance(value, list):
+            value = list(map(move, value))
+        return Node(value, place(node.origin))
+
+    duplicates = (
+        msgspec.structs.replace(each, first=place(each.first), second=place(each.second))
+        for each in document.duplicates
+    )
+    return Document(move(document.root), tuple(duplicates), document.is_json)
 
 
 def _nested(path: FieldPath) -> str:

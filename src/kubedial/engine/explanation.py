@@ -11,7 +11,7 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.layers import Layers, Skipped
 from kubedial.engine.loading import drop_ins_in_order
-from kubedial.engine.redaction import redact_flag, redact_value
+from kubedial.engine.redaction import redact_flag, redact_path, redact_value
 from kubedial.engine.schema import Change, Field, Schema, field_releases, schema_for
 from kubedial.errors import UsageError
 
@@ -80,7 +80,12 @@ def _values(effective: Effective, asked: FieldPath) -> list[tuple[FieldPath, Val
         # A default that was overridden only to come back, or a null over nothing, says nothing.
         earlier = [setting for setting in earlier if setting != last]
         if last.value is not None or earlier:
-            values.append((path, Value(format_path(path), last.value, last.origin, tuple(earlier))))
+            values.append(
+                (
+                    path,
+                    Value(format_path(redact_path(path)), last.value, last.origin, tuple(earlier)),
+                )
+            )
     return values
 
 

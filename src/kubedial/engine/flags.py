@@ -75,5 +75,5 @@ def _argument_at(flags: Sequence[str], index: int) -> Argument:
 
 @functools.cache
 def _kinds() -> dict[str, str]:
-    """No flag has changed its kind, so splitting needs no release."""
+    """No switch has ever become a flag with a value, so splitting needs no release."""
     return {row[0]: row[1] for row in tables.rows("flags", 5)}

@@ -50,6 +50,13 @@ def _address(text: str) -> str | None:
     return text or None
 
 
+def _version(text: str) -> bool | str:
+    """A version for the kubelet to report, or else whether to print its own and exit."""
+    if re.fullmatch(r"v[0-9]+\.[0-9]+\.[0-9]+([-+]\S+)?", text):
+        return text
+    return text == "raw" or scalars.parse_boolean(text)
+
+
 def _level(text: str) -> int:
     if not re.fullmatch("[0-9]{1,100}", text) or int(text) >= 2**31:
         raise ValueError(f"{text!r} is not a verbosity")
@@ -113,7 +120,7 @@ class Syntax(NamedTuple):
 SYNTAXES: dict[str, Syntax] = {
     "bool": Syntax(scalars.parse_boolean, "true"),
     "string": Syntax(str, "VALUE"),
-    "version": Syntax(str, "raw"),
+    "version": Syntax(_version, "v1.34.3-custom"),
     "int32": Syntax(lambda text: scalars.parse_integer(text, 32), "10"),
     "int64": Syntax(scalars.parse_integer, "10"),
     "duration": Syntax(lambda text: scalars.format_duration(scalars.parse_duration(text)), "1m30s"),

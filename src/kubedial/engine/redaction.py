@@ -29,9 +29,12 @@ _URL = re.compile(r"(?i)(?:[s\u017f]tatic\W?pod|manifest)[-_]?ur[li]")
 _PASSWORD = re.compile(r"(?i)password")
 _MENTION = re.compile(f"{_HEADERS.pattern}|{_URL.pattern.removeprefix('(?i)')}")
 
-_USER = re.compile(r"^([A-Za-z][\w+.-]*://|)[^?#]*@")
+# A password that nobody escaped may hold a `/`, `?` or `#`.
+_USER = re.compile(r"^([A-Za-z][\w+.-]*://|)(?:[^/:]*+:(?!//).*|[^/?#]*)@")
+_AFTER_HEADER_NAME = re.compile(r"(?<=[:\s]).+", re.DOTALL)
 _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&]*=|)[^&]+")
 _PROPERTIES = re.compile(r"^(?:[&!]\S*\s+)*")
+_BEFORE_COMMENT = re.compile(r"""(?:[^#'"]|(?<=\S)#|'[^']*+'|"(?:[^"\\]|\\.)*+")*+#""")
 _LEADING_KEY = re.compile(r"""[\s#{,]*["']?(\w+)["']?\s*:""")
 
 
@@ -44,10 +47,20 @@ def redact(values: dict[str, Any]) -> dict[str, Any]:
     return {key: redact_value((key,), value) for key, value in values.items()}
 
 
+def redact_path(path: FieldPath) -> FieldPath:
+    """`{Name:value}`, without a space, makes a header's value part of its name."""
+    if len(path) < 2 or not _HEADERS.search(path[-2]):
+        return path
+    return (*path[:-1], _AFTER_HEADER_NAME.sub(REDACTED, path[-1]))
+
+
 def redact_value(path: FieldPath, value: Any) -> Any:
     """The value of the field at `path`, safe to show."""
     if isinstance(value, dict):
-        return {key: redact_value((*path, str(key)), item) for key, item in value.items()}
+        return {
+            redact_path((*path, key))[-1]: redact_value((*path, key), item)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [redact_value(path, item) for item in value]
     if value is None or isinstance(value, bool):
@@ -167,7 +180,10 @@ def _secrets(node: Node, path: FieldPath, text: str) -> Iterator[tuple[int, int,
     """Where each scalar with a secret in it was written, and what to write there instead."""
     if isinstance(node.value, dict):
         for key, last in node.value.items():
+            safe_key = redact_path((*path, key))[-1]
             for member in last.with_shadowed():
+                if safe_key != key and (at := text.rfind(key, 0, member.start or None)) >= 0:
+                    yield at, at + len(key), safe_key
                 yield from _secrets(member, (*path, key), text)
         return
     if isinstance(node.value, list):
@@ -219,9 +235,11 @@ def _mask_comments(text: str) -> str:
     """A secret that someone has commented out is still one."""
     lines, hiding = text.split("\n"), False
     for number, line in enumerate(lines):
-        hiding = line.lstrip().startswith("#") and (hiding or bool(_MENTION.search(line)))
-        if hiding:
-            lines[number] = f"{line.partition('#')[0]}# {REDACTED}"
+        code = _BEFORE_COMMENT.match(line)
+        mentions = bool(code and _MENTION.search(line, code.end()))
+        hiding = mentions or (hiding and line.lstrip().startswith("#"))
+        if hiding and code:
+            lines[number] = f"{code[0]} {REDACTED}"
     return "\n".join(lines)
 
 

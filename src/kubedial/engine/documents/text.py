@@ -18,6 +18,8 @@ PLACEHOLDER = re.compile(r"\{\{|\{%|<%|\$\{|\$\(|^\$[A-Z_]+$|^<[\w .-]+>$|^__[A-
 
 PLACEHOLDER_FIX = "This looks like a template's placeholder. Fill it in, or render the template."
 
+_FOLDER_FIX = "Name a file. A folder of drop-ins goes after --config-dir."
+
 _CAUSES = (
     (PLACEHOLDER.pattern, PLACEHOLDER_FIX),
     (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict, and remove its markers."),
@@ -38,7 +40,8 @@ def read_text(file: File, errors: str = "strict") -> str:
     """UTF-8, or UTF-16 after a byte-order mark: the encodings that Go's YAML reader knows."""
     whole = Origin("file", file.path)
     if file.unreadable:
-        fix = "Check the path, and that it is a regular file which you may read."
+        is_folder = "folder" in file.unreadable
+        fix = _FOLDER_FIX if is_folder else "Check the path, and that you may read the file."
         raise DocumentError(whole, f"cannot be read: {file.unreadable}", fix, "file-unreadable")
     if len(file.content) > MAX_BYTES:
         problem = f"the file is larger than {MAX_BYTES >> 20} MiB, which is past kubedial's limit"

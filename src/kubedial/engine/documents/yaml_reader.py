@@ -23,7 +23,9 @@ from kubedial.engine.findings import FieldPath, Origin
 # Go accepts two things that libyaml stops at: the escape `\'`, and a word that ends in a colon
 # between brackets. The offending character is swapped for a private one, and the text read again.
 _STAND_INS = {"found unknown escape character": "\U0010fff0", "found unexpected ':'": "\U0010fff1"}
-_RESTORE = str.maketrans(dict(zip(_STAND_INS.values(), ("", ":"), strict=True)))
+# Likewise a byte-order mark within the text, which libyaml skips and Go takes for a letter.
+_MARK, _MARK_STAND_IN = "\ufeff", "\U0010fff2"
+_RESTORE = str.maketrans({"\U0010fff0": "", "\U0010fff1": ":", _MARK_STAND_IN: _MARK})
 _MAX_STAND_INS = 20
 
 _ESCAPED_SLASH = re.compile(r"(?<!\\)(?:\\\\)*\\/")
@@ -33,9 +35,10 @@ _SYNTAX_FIX = "Check the indentation, colons and quotes on this line and the one
 def read_yaml(path: str, text: str) -> Iterator[Document]:
     """The documents in `text`, empty ones included. Each is parsed only when it is asked for."""
     delivered = stand_ins = 0
+    original, text = text, text.replace(_MARK, _MARK_STAND_IN)
     while True:
         try:
-            for number, document in enumerate(_Reader(path, text, stand_ins > 0).documents()):
+            for number, document in enumerate(_Reader(path, text, text != original).documents()):
                 if number == delivered:
                     delivered += 1
                     yield document
@@ -45,7 +48,7 @@ def read_yaml(path: str, text: str) -> Iterator[Document]:
             stand_in = _STAND_INS.get(error.problem or "")
             fits = text.startswith(("\\'", ":"), index)
             if not (stand_in and fits) or stand_ins == _MAX_STAND_INS:
-                raise _syntax_error(path, text, error) from None
+                raise _syntax_error(path, original, error) from None
             text, stand_ins = text[:index] + stand_in + text[index + 1 :], stand_ins + 1
         except yaml.reader.ReaderError as error:
             index = len(text.encode()[: error.position].decode(errors="ignore"))
@@ -62,6 +65,8 @@ def _syntax_error(path: str, text: str, error: yaml.MarkedYAMLError) -> Document
         error.context_mark if began and "escape" not in str(error.problem) else error.problem_mark
     )
     origin = Origin("file", path, mark.line + 1, mark.column + 1) if mark else Origin("file", path)
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first.
+        return too_deep(origin)
     problem = " ".join(filter(None, ["invalid YAML:", error.problem, error.context]))
     return DocumentError(origin, problem, likely_fix(text, origin, _SYNTAX_FIX))
 

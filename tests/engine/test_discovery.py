@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from kubedial.engine import Effective, File, Layers, Release, load_best_effort
+from kubedial.engine.discovery import discover
+from kubedial.engine.documents import DocumentError
+from kubedial.engine.envfiles import read_flags
+
+HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+CONFIG = HEADER + "maxPods: 7\n"
+INDENTED = "".join(f"    {line}\n" for line in CONFIG.splitlines())
+
+
+def found_in(text: str) -> list[Effective]:
+    found = discover(File("f", text.encode()))
+    return [load_best_effort(Layers(config=each.file), Release(1, 34)) for each in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "column"),
+    [
+        ("maxPods: 7", 1, 1),
+        ("kind: KubeletConfiguration\nmaxPods: 7", 2, 1),
+        ('{"maxPods": 7,}', 1, 2),
+        ('{"kubeletconfig":\n {"maxPods": 7}}', 2, 3),
+        (f"kind: InitConfiguration\n---\n{CONFIG}---\n", 5, 1),
+        (f"kind: ConfigMap\ndata:\n  other: a\n  key: |\n{INDENTED}", 7, 5),
+        (f"kind: ConfigMap\ndata:\n  key: |\n    ---\n{INDENTED}", 7, 1),
+        ("kind: ConfigMap\ndata:\n  kubelet: |-\n\n    maxPods: 7", 5, 5),
+        (f"kind: List\nitems:\n- data:\n   kubelet: |\n{INDENTED}", 7, 5),
+        (json.dumps({"metadata": {"a": CONFIG}, "data": {"kubelet": CONFIG}}, indent=1), 6, 3),
+        ("kind: NodeConfig\nspec:\n  kubelet:\n    config: {maxPods: 7}", 4, 14),
+        ("kind: KubeletProfile\nspec:\n  config:\n    maxPods: 7", 4, 5),
+    ],
+)
+def test_the_configuration_is_found_with_its_lines(text: str, line: int, column: int) -> None:
+    [effective] = found_in(text)
+    origin = effective.origin("maxPods")
+
+    assert origin is not None
+    assert (effective.get("maxPods"), origin.line, origin.column) == (7, line, column)
+    assert effective.findings == ()
+    [found] = discover(File("f", text.encode()))
+    assert found.refusal or found.profile is not None
+
+
+def test_a_file_that_the_kubelet_takes_is_not_called_refused() -> None:
+    found = discover(File("f", f"{CONFIG}---\n{CONFIG}".encode()))
+    assert [each.refusal for each in found] == ["", ""]
+
+
+@pytest.mark.parametrize(
+    ("text", "rule", "words"),
+    [
+        ("# nothing", "file-empty", "empty"),
+        ("kind: Pod\n---\nkind: Service", "configuration-not-found", "only Pod, Service"),
+        ("kind: KubeletConfigration\nmaxPods: 7", "configuration-not-found", "kind: Kubelet"),
+        ('KUBELET_KUBEADM_ARGS="--node-ip=::1"', "configuration-not-found", "--flags-file"),
+        ("[1, 2]", "configuration-not-found", "no kubelet configuration"),
+        ("apiVersion: v1\nkind: KubeletConfiguration", "header-invalid", "v1beta1"),
+        ("maxPod: 7", "field-unknown", "maxPods"),
+        ("data:\n  kubelet: |\n    port: 1\n    port: 2", "duplicate-key", "line 3"),
+        ("kind: KubeletProfile\nspec: {config: 7}", "wrong-type", "spec.config"),
+    ],
+)
+def test_otherwise_the_cause_is_named(text: str, rule: str, words: str) -> None:
+    [finding] = found_in(text)[0].findings
+
+    assert finding.rule == rule
+    assert words in f"{finding.message} {finding.fix}"
+
+
+def test_flags_files_are_split_as_systemd_does_and_ordered_as_kubeadm_does() -> None:
+    extra = "# note\r\nKUBELET_EXTRA_ARGS=--old\r\nHOME=/\r\nKUBELET_EXTRA_ARGS=--a=1 --b='x y'\r\n"
+    kubeadm = 'KUBELET_KUBEADM_ARGS="--c \\\n  --d=\\"p<q r\\""'
+    words = read_flags([File("extra", extra.encode()), File("kubeadm", kubeadm.encode())])
+
+    assert words == [
+        ("--c", "kubeadm", 1),
+        ("--d=p<q r", "kubeadm", 2),
+        ("--a=1", "extra", 4),
+        ("--b=x y", "extra", 4),
+    ]
+
+
+@pytest.mark.parametrize("line", ['A_ARGS="--a', "export A_ARGS=--a", "maxPods: 7"])
+def test_a_malformed_flags_file_is_refused_by_line(line: str) -> None:
+    with pytest.raises(DocumentError, match="f:2: "):
+        read_flags([File("f", f"--fine\n{line}\n".encode())])

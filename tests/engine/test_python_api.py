@@ -1,0 +1,26 @@
+import doctest
+import subprocess
+import sys
+from pathlib import Path
+
+from kubedial import engine
+
+PAGE = Path(__file__).parents[2] / "docs" / "python-api.md"
+
+
+def test_every_public_name_exists_and_is_documented() -> None:
+    for name in engine.__all__:
+        assert getattr(engine, name).__name__ == name
+        assert f"`{name}" in PAGE.read_text()
+
+
+def test_the_examples_give_what_the_page_says() -> None:
+    text = PAGE.read_text().replace("```", "\n")
+    example = doctest.DocTestParser().get_doctest(text, {}, PAGE.name, str(PAGE), 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_importing_the_package_imports_none_of_its_modules() -> None:
+    code = "import sys, kubedial.engine; print([m for m in sys.modules if '.engine.' in m])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
