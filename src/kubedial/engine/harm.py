@@ -1,4 +1,4 @@
-"""Which running pods a restart would cost. A kubelet stays healthy and Ready while it kills them."""
+"""Which running pods a restart would cost. A kubelet stays Ready while it kills them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""Reservations that grow with a node: a large share of its first cores and bytes, less of the rest."""
+"""Reservations that grow with a node: much of its first cores and bytes, less of the rest."""
 
 import math
 

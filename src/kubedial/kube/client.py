@@ -69,7 +69,7 @@ class Client:
         return self._transport.server
 
     def get(self, resource: Resource[ObjectT], name: str) -> ObjectT:
-        return self._decode(self.request("GET", path_of(resource, name)), resource.model)
+        return self.decode(self.request("GET", path_of(resource, name)), resource.model)
 
     def find(self, resource: Resource[ObjectT], name: str) -> ObjectT | None:
         try:
@@ -83,7 +83,7 @@ class Client:
         paging = {"limit": str(_PAGE_SIZE)}
         while True:
             reply = self.request("GET", path_of(resource, **query, **paging))
-            page = self._decode(reply, _Page)
+            page = self.decode(reply, _Page)
             for raw in page.items or ():
                 item = self._decode_leniently(raw, resource)
                 if isinstance(item, resource.model):
@@ -107,24 +107,24 @@ class Client:
         query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         path = path_of(resource, **query, timeoutSeconds=str(seconds))
         for line in self._transport.lines(path, silence_limit):
-            event = self._decode(line, _Event)
+            event = self.decode(line, _Event)
             if event.type == "ERROR":
-                raise self._transport.error_for(self._decode(event.object, Failure), path)
+                raise self._transport.error_for(self.decode(event.object, Failure), path)
             if event.type == "BOOKMARK":
-                yield Event(event.type, self._decode(event.object, Object))
+                yield Event(event.type, self.decode(event.object, Object))
             else:
                 yield Event(event.type, self._decode_leniently(event.object, resource))
 
     def create(self, resource: Resource[ObjectT], body: object) -> ObjectT:
         reply = self.request("POST", path_of(resource), _with_header(resource, body))
-        return self._decode(reply, resource.model)
+        return self.decode(reply, resource.model)
 
     def apply(self, resource: Resource[ObjectT], name: str, body: object, **query: str) -> ObjectT:
         """Server-side apply, taking over any field that another manager holds."""
         path = path_of(resource, name, **{"fieldManager": "kubedial", "force": "true"} | query)
         body = _with_header(resource, body)
         reply = self.request("PATCH", path, body, "application/apply-patch+yaml")
-        return self._decode(reply, resource.model)
+        return self.decode(reply, resource.model)
 
     def patch(
         self, resource: Resource[ObjectT], name: str, patch: object, subresource: str = ""
@@ -133,7 +133,7 @@ class Client:
         kind = "json" if isinstance(patch, list) else "merge"
         path = path_of(resource, name, subresource)
         reply = self.request("PATCH", path, patch, f"application/{kind}-patch+json")
-        return self._decode(reply, resource.model)
+        return self.decode(reply, resource.model)
 
     def replace_status(self, resource: Resource[ObjectT], of: Object, status: object) -> ObjectT:
         """Replace the whole status, unless the object has been recreated since it was read."""
@@ -166,7 +166,7 @@ class Client:
                 time.sleep(min(error.retry_after, _MAX_RETRY_AFTER))
         return self._transport.fetch(method, path, content, headers, self._timeout)
 
-    def _decode(self, data: bytes | msgspec.Raw, model: type[ModelT]) -> ModelT:
+    def decode(self, data: bytes | msgspec.Raw, model: type[ModelT]) -> ModelT:
         try:
             return msgspec.json.decode(data, type=model)
         except msgspec.DecodeError as error:
@@ -179,7 +179,7 @@ class Client:
         try:
             item: Object = msgspec.json.decode(data, type=resource.model)
         except msgspec.DecodeError as error:
-            item = self._decode(data, Object)
+            item = self.decode(data, Object)
             log.warning("cannot read %s %s: %s", resource.kind, item.metadata.name, error)
         return item
 

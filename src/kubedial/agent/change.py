@@ -1,0 +1,198 @@
+"""From an assignment to a restart: whether to look at it, and what to make of the review. Pure."""
+
+from typing import NamedTuple
+
+from kubedial.agent import trial as trials
+from kubedial.agent.health import API_AWAY, baseline_of, contact_symptoms, kubelet_symptoms
+from kubedial.agent.observation import Observation
+from kubedial.agent.state import Checkpoint, Failure, Label, State, Trial, digest_of
+from kubedial.api.meta import clipped
+from kubedial.api.nodeconfig import (
+    FREEZE_ANNOTATION,
+    MAX_LISTED,
+    Assignment,
+    NodeConfigSpec,
+    NodeError,
+    NodeState,
+)
+from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.review import Objection, Review
+from kubedial.engine.scalars import SECOND, parse_duration
+
+_NODE_UNHEALTHY = "node-unhealthy"
+_BEHIND_EVICTIONS = ("eviction", "kubeReserved", "systemReserved", "enforceNodeAllocatable")
+
+
+class Decision(NamedTuple):
+    state: State
+    hold: NodeError | None = None
+    """Why nothing can be done now. Holds are not remembered: the question is asked again."""
+
+
+def is_frozen(spec: NodeConfigSpec, seen: Observation) -> bool:
+    # The controller relays the annotation, but it has to work without a controller too.
+    annotations = seen.cluster.node.metadata.annotations if seen.cluster else {}
+    return seen.paused or spec.frozen or annotations.get(FREEZE_ANNOTATION) == "true"
+
+
+def attempt_of(assignment: Assignment, seen: Observation) -> str:
+    """A failure stands for as long as none of these changes."""
+    tokens = (assignment.retry, assignment.restart, sorted(assignment.acknowledge))
+    return digest_of(assignment.revisions, tokens, seen.surroundings)
+
+
+def failure_of(state: State, assignment: Assignment, seen: Observation) -> Failure | None:
+    attempt = attempt_of(assignment, seen)
+    return next((each for each in state.failures if each.attempt == attempt), None)
+
+
+def is_active(state: State, assignment: Assignment) -> bool:
+    return Label.of(assignment) == state.active.label and not wants_restart(state, assignment)
+
+
+def wants_restart(state: State, assignment: Assignment) -> bool:
+    return assignment.restart not in ("", state.restart_token)
+
+
+def noting(state: State, spec: NodeConfigSpec, seen: Observation) -> State:
+    """Take in what a spec says that needs no review."""
+    assignment = spec.assignment
+    if state.restart_token is None:
+        # A token that is older than this store was meant for an earlier time.
+        state = state.but(restart_token=assignment.restart if assignment else "")
+    if assignment is None:
+        return state
+    trial = state.trial
+    if trial and not trial.setback and is_active(state, assignment):
+        trial = trial.but(
+            attempt=attempt_of(assignment, seen),
+            soak=_soak(state, assignment),
+            acknowledged=assignment.acknowledge,
+        )
+    return state.but(assigned=assignment.ref, trial=trial)
+
+
+def to_review(state: State, spec: NodeConfigSpec, seen: Observation) -> Assignment | None:
+    """The assignment, if there is anything to do about it now."""
+    assignment = spec.assignment
+    if assignment is None or is_frozen(spec, seen):
+        return None
+    if state.restart_due or (state.trial and state.trial.undone):
+        return None
+    if is_active(state, assignment) or failure_of(state, assignment, seen):
+        return None
+    return assignment
+
+
+def decide(
+    state: State, seen: Observation, assignment: Assignment, wanted: Checkpoint, review: Review
+) -> Decision:
+    if review.outcome == "refuse":
+        failure = Failure(
+            attempt=attempt_of(assignment, seen),
+            verdict=NodeState.REFUSED,
+            error=error_of(review.objections),
+        )
+        return Decision(trials.remembering(state, failure))
+    if review.outcome == "hold":
+        return Decision(state, error_of(review.objections))
+    if review.outcome == "unchanged":
+        return Decision(_without_restart(state, seen, assignment, wanted))
+    if hold := _unfit_for_a_trial(state, seen, assignment):
+        return Decision(state, hold)
+    superseded = state.trial
+    trial = Trial(
+        attempt=attempt_of(assignment, seen),
+        soak=_soak(state, assignment),
+        started_at=seen.date.replace(microsecond=0),
+        watch=trials.new_watch(seen),
+        baseline=baseline_of(seen, superseded.baseline if superseded else None),
+        acknowledged=assignment.acknowledge,
+        checkpoints=review.checkpoints,
+        moves_thresholds=bool(superseded and superseded.moves_thresholds)
+        or any(change.field[0].startswith(_BEHIND_EVICTIONS) for change in review.changes),
+        rescue=seen.kubelet.phase == "crashed",
+    )
+    started = _activated(state, assignment, wanted)
+    return Decision(started.but(trial=trial, unchanged=False, restart_due=True))
+
+
+def decide_undo(state: State, review: Review) -> Decision:
+    """Undo a trial. `review` is of the way back, of which only the pods' part counts."""
+    assert state.trial
+    assert state.trial.setback
+    objections = tuple(each for each in review.objections if each.pods)
+    if objections and state.trial.setback.kubelet_works:
+        return Decision(state, error_of(objections))
+    cost = {pod for each in objections if each.reason == "PodsAtRisk" for pod in each.pods}
+    return Decision(trials.undone(state, tuple(sorted(cost)), review.checkpoints))
+
+
+def requalified(
+    state: State, seen: Observation, active: Checkpoint, last_known_good: Checkpoint
+) -> State:
+    """Take up both checkpoints as they have to be for a new kubelet binary."""
+    # A kubelet that still runs is the old one, and whoever upgrades it will restart it.
+    stranded = active.drop_in != state.active.drop_in and seen.kubelet.phase == "crashed"
+    return state.but(
+        binary=seen.binary,
+        active=active,
+        last_known_good=last_known_good,
+        restart_due=state.restart_due or stranded,
+    )
+
+
+def error_of(objections: tuple[Objection, ...]) -> NodeError:
+    first = objections[0]
+    alike = [each for each in objections if each.outcome == first.outcome]
+    return NodeError(
+        reason=first.reason,
+        message=clipped("; ".join(each.message for each in alike)),
+        rule=first.rule,
+        field=clipped(format_path(first.field), 512),
+        pods=tuple(dict.fromkeys(pod for each in alike for pod in each.pods))[:MAX_LISTED],
+        # Evicting pods is only worth it if nothing else stands in the way.
+        needs_drain=all(each.needs_drain for each in objections),
+    )
+
+
+def _soak(state: State, assignment: Assignment) -> float:
+    proven = Label.of(assignment) == state.last_known_good.label and not assignment.restart
+    return 0 if proven else parse_duration(assignment.soak) / SECOND
+
+
+def _activated(state: State, assignment: Assignment, wanted: Checkpoint) -> State:
+    return state.but(active=wanted, restart_token=assignment.restart or state.restart_token)
+
+
+def _without_restart(
+    state: State, seen: Observation, assignment: Assignment, wanted: Checkpoint
+) -> State:
+    trial = state.trial
+    state = _activated(state, assignment, wanted)
+    if trial is None:
+        return trials.promoted(state.but(unchanged=True))
+    # What the kubelet runs is still on trial, now under the newer name and from the beginning.
+    trial = trial.but(
+        attempt=attempt_of(assignment, seen),
+        soak=_soak(state, assignment),
+        started_at=seen.date.replace(microsecond=0),
+        watch=trial.watch.but(soaked=0, healthy_since=None),
+    )
+    return state.but(trial=trial)
+
+
+def _unfit_for_a_trial(state: State, seen: Observation, assignment: Assignment) -> NodeError | None:
+    """A trial on a node that is unwell already would prove nothing."""
+    symptom = next(kubelet_symptoms(seen), None)
+    if symptom and symptom.patience is None:
+        return symptom.error
+    if seen.cluster is None:
+        return API_AWAY.error
+    # But where our own last change or a crash is the trouble, the new assignment may be the cure.
+    if state.trial or seen.kubelet.phase == "crashed" or _NODE_UNHEALTHY in assignment.acknowledge:
+        return None
+    if symptom := symptom or next(contact_symptoms(seen, seen.cluster), None):
+        message = f"the node is unhealthy before the change: {symptom.error.message}"
+        return NodeError(reason="NodeUnhealthy", rule=_NODE_UNHEALTHY, message=clipped(message))
+    return None

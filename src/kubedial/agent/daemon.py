@@ -1,0 +1,210 @@
+"""`agent run`: when to take a turn, and what to tell the journal and the API server about it."""
+
+import contextlib
+import logging
+import threading
+import time
+
+import msgspec
+
+from kubedial.agent import change, durable
+from kubedial.agent.host import Host
+from kubedial.agent.inspector import Inspector
+from kubedial.agent.kubelet import RUNTIME_FOLDER
+from kubedial.agent.loop import Agent
+from kubedial.agent.observation import Observation
+from kubedial.agent.rebuild import rebuilt
+from kubedial.agent.state import State
+from kubedial.agent.store import CorruptStoreError, Store
+from kubedial.agent.systemd import Notifier
+from kubedial.agent.trial import remaining_soak
+from kubedial.agent.uplink import Uplink
+from kubedial.api.nodeconfig import NodeConfigStatus, NodeKubeletConfig
+from kubedial.api.report import MAX_REPORTED_BYTES, Report, ReportedLayers
+from kubedial.engine.dropin import with_drop_in
+from kubedial.engine.redaction import redact_layers
+from kubedial.errors import KubedialError
+
+log = logging.getLogger(__name__)
+
+_STATUS_FILE = RUNTIME_FOLDER / "status.json"
+
+# Seconds between turns. Most failures come right after a restart, so that is watched closely.
+_CLOSE_WATCH = 0.2
+_CLOSE_WATCH_LASTS = 10
+_WATCH = 1
+_AT_REST = 60
+_FILE_CHECK = 1
+
+# How old the API server's word may be, and how long a turn waits for a newer one.
+_VIEW_AGE_IN_A_LONG_SOAK = 5
+_VIEW_WAIT_BEFORE_A_CHANGE = 3
+_VIEW_WAIT_IN_A_TRIAL = 0.5
+
+
+def run(store: Store, host: Host) -> None:
+    notifier = Notifier()
+    with store.locked():
+        daemon = _Daemon(store, host, _recovered(store, host))
+        notifier.send("READY=1")
+        daemon.run(notifier)
+
+
+def latest_status(store: Store) -> NodeConfigStatus:
+    """What the agent last said in this boot, or else what its store says."""
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(durable.read(_STATUS_FILE) or b"", type=NodeConfigStatus)
+    try:
+        state = store.load() or State()
+    except CorruptStoreError as error:
+        raise KubedialError(str(error), "The agent rebuilds its store when it starts.") from None
+    return NodeConfigStatus(
+        assigned=state.assigned,
+        active=state.active.label.assignment,
+        last_known_good=state.last_known_good.label.assignment,
+    )
+
+
+def _recovered(store: Store, host: Host) -> State:
+    try:
+        if state := store.load():
+            return state
+        damage = (
+            "the store was missing, though our drop-in is there" if host.on_disk.drop_in else ""
+        )
+    except CorruptStoreError as error:
+        damage = str(error)
+        store.set_aside()
+    if damage:
+        log.error("rebuilding the store: %s", damage)
+    return rebuilt(host.observe(), host.staged_fallback(), damage)
+
+
+class _Daemon:
+    def __init__(self, store: Store, host: Host, state: State) -> None:
+        self._store, self._host = store, host
+        self._agent = Agent(state, store, host, Inspector(host))
+        self._new_spec = threading.Event()
+        self._uplink = Uplink(lambda: host.on_disk.layers, self._new_spec.set)
+        self._awaits_certificate = False
+        self._complaint = ""
+
+    def run(self, notifier: Notifier) -> None:
+        # The first turn repairs the node, and must not depend on an API server.
+        pause = self._guarded_turn()
+        self._uplink.start()
+        while self._uplink.alive:
+            self._wait(pause, notifier)
+            pause = self._guarded_turn()
+        raise RuntimeError("the uplink has died")
+
+    def _wait(self, seconds: float, notifier: Notifier) -> None:
+        """Until the time is up, the spec changes, or something changes on the node."""
+        deadline = time.monotonic() + seconds
+        while True:
+            notifier.send("WATCHDOG=1")
+            remaining = deadline - time.monotonic()
+            if remaining <= 0 or self._new_spec.wait(min(remaining, _FILE_CHECK)):
+                return
+            if self._fingerprint() != self._seen_fingerprint:
+                return
+
+    def _fingerprint(self) -> object:
+        return self._host.fingerprint(), self._store.paused
+
+    def _guarded_turn(self) -> float:
+        """Returns the seconds until the next is due."""
+        self._new_spec.clear()
+        # Taken first, so that a change in the middle of the turn brings on another.
+        self._seen_fingerprint = self._fingerprint()
+        try:
+            pause = self._turn()
+        except (KubedialError, OSError) as error:
+            # A package upgrade takes the binary or the unit away for a moment.
+            if str(error) != self._complaint:
+                log.warning("cannot observe the kubelet: %s", error)
+            self._complaint = str(error)
+            return _WATCH
+        self._complaint = ""
+        return pause
+
+    def _turn(self) -> float:
+        agent, config = self._agent, self._uplink.config
+        before = agent.status
+        seen = self._observe(config)
+        agent.turn(seen, config)
+        if config:
+            self._uplink.publish_status(config, agent.status)
+        if agent.status != before:
+            _announce(agent.status, before)
+        if agent.state.trial is None:
+            self._uplink.publish_report(self._report())
+        return self._pause(seen)
+
+    def _observe(self, config: NodeKubeletConfig | None) -> Observation:
+        state = self._agent.state
+        assignment = config.spec.assignment if config else None
+        changing = assignment is not None and not change.is_active(state, assignment)
+        if state.trial or changing:
+            now = time.monotonic()
+            remaining = remaining_soak(state.trial, now) if state.trial else None
+            calm = not changing and (remaining or 0) > _WATCH and not self._watching_closely(now)
+            self._uplink.refresh_view(
+                _VIEW_AGE_IN_A_LONG_SOAK if calm else 0,
+                with_certificate_requests=self._awaits_certificate,
+            )
+        seen = self._host.observe(state.last_known_good.drop_in)
+        self._awaits_certificate = seen.probes.awaits_certificate
+        cluster = None
+        if state.trial:
+            # A dead kubelet is not kept waiting for an API server that may never answer.
+            cluster = self._uplink.view(
+                0 if seen.kubelet.phase == "crashed" else _VIEW_WAIT_IN_A_TRIAL
+            )
+        elif changing:
+            cluster = self._uplink.view(_VIEW_WAIT_BEFORE_A_CHANGE)
+        return msgspec.structs.replace(seen, cluster=cluster, paused=self._store.paused)
+
+    def _watching_closely(self, now: float) -> bool:
+        trial = self._agent.state.trial
+        return trial is not None and now - trial.watch.began < _CLOSE_WATCH_LASTS
+
+    def _pause(self, seen: Observation) -> float:
+        agent, now = self._agent, time.monotonic()
+        if agent.state.trial and not seen.paused:
+            return _CLOSE_WATCH if self._watching_closely(now) else _WATCH
+        if agent.unfinished or seen.kubelet.phase != "running" or not self._host.run:
+            return _WATCH
+        return min(agent.recheck_at - now, _AT_REST)
+
+    def _report(self) -> Report:
+        on_disk = self._host.on_disk
+        layers = on_disk.layers
+        if layers.drop_ins:
+            layers = with_drop_in(layers, None)
+        report = Report(kubelet_version=on_disk.version, facts=self._host.facts())
+        reported = ReportedLayers.of(redact_layers(layers))
+        try:
+            # The round trip applies the limits that the API server would.
+            content = msgspec.json.encode(reported)
+            msgspec.json.decode(content, type=ReportedLayers)
+            if len(content) <= MAX_REPORTED_BYTES:
+                return msgspec.structs.replace(report, layers=reported)
+            problem = f"they are larger than {MAX_REPORTED_BYTES // 1024} KiB"
+        except (msgspec.ValidationError, UnicodeError) as error:
+            problem = str(error)
+        return msgspec.structs.replace(report, problem=f"the layers cannot be reported: {problem}")
+
+
+def _announce(status: NodeConfigStatus, before: NodeConfigStatus) -> None:
+    def gist(of: NodeConfigStatus) -> tuple[str, ...]:
+        names = (each.name if each else "" for each in (of.assigned, of.active, of.last_known_good))
+        return (of.state, *names, f" {of.error.reason}: {of.error.message}" if of.error else "")
+
+    if gist(status) != gist(before):
+        log.info("%s: assigned=%s active=%s lastKnownGood=%s%s", *gist(status))
+    try:
+        RUNTIME_FOLDER.mkdir(mode=0o700, exist_ok=True)
+        durable.write(_STATUS_FILE, msgspec.json.encode(status))
+    except OSError as error:
+        log.warning("cannot write %s: %s", _STATUS_FILE, error.strerror)

@@ -1,0 +1,180 @@
+"""The real node: observing it, and the few things that the agent does to it."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+
+from kubedial.agent import durable, systemd
+from kubedial.agent.kubelet import Run, Setup, Tracker, stamp_of
+from kubedial.agent.lastwords import last_words
+from kubedial.agent.observation import Kubelet, Observation, Probes, Runtime
+from kubedial.agent.probes import probe, root_folder
+from kubedial.agent.runtime import cgroup_driver, observe_runtime
+from kubedial.agent.state import digest_of
+from kubedial.engine.dropin import drop_in_path, with_drop_in
+from kubedial.engine.effective import Effective
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.layers import Layers
+from kubedial.engine.loading import load_best_effort
+from kubedial.engine.release import Release
+from kubedial.engine.validation import cgroups_named, paths_named, stale_checkpoints
+from kubedial.sources.facts import read_facts
+from kubedial.sources.units import Unit
+
+_NEXT = ".kubedial-next"
+_FALLBACK = ".kubedial-fallback"
+
+
+@functools.lru_cache(maxsize=8)
+def effective_of(layers: Layers, release: Release) -> Effective:
+    return load_best_effort(layers, release)
+
+
+def secrets_in(config: Effective) -> Iterator[str]:
+    """Every value that any layer gave a secret field."""
+    for path, settings in config.history.items():
+        if path[0] in ("staticPodURLHeader", "staticPodURL"):
+            for value in (setting.value for setting in settings if setting.value):
+                yield from map(str, value) if isinstance(value, list | tuple) else (str(value),)
+
+
+class Host:
+    """Its attributes describe the node as of the latest `observe`."""
+
+    unit: Unit
+    on_disk: Setup
+    run: Run | None
+
+    def __init__(self) -> None:
+        self._tracker = Tracker()
+        self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._last_words = ("", "")
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Raises KubedialError if there is no kubelet, and OSError if systemd does not answer."""
+        self.unit = Unit.show(systemd.KUBELET)
+        self.run = self._tracker.follow(self.unit)
+        self.on_disk = self._tracker.next_start(self.unit)
+
+    @property
+    def config(self) -> Effective:
+        """Of the kubelet that runs, or else of the next one."""
+        setup = self.run.setup if self.run else self.on_disk
+        return effective_of(setup.layers, setup.release)
+
+    @property
+    def drop_in_path(self) -> Path:
+        return Path(drop_in_path(self.on_disk.layers))
+
+    def fingerprint(self) -> object:
+        """Cheap to take, and changes with the kubelet's process or any file that it depends on."""
+        paths = (*self.on_disk.paths(), *self.unit.environment_files, *self.unit.definition_files)
+        command = self.unit.written_command()
+        programs = (self.on_disk.program, command.program if command else "")
+        alive = Path(f"/proc/{self.unit.number('MainPID')}").exists()
+        return alive, [stamp_of(path) for path in (*paths, *programs)]
+
+    def observe(self, last_known_good: str | None = None) -> Observation:
+        """Everything but the API server's word. `last_known_good` is that drop-in's text."""
+        self.refresh()
+        now, date = time.monotonic(), datetime.now(UTC)
+        kubelet = self._kubelet(now, date)
+        run, on_disk = self.run, self.on_disk
+        crashed = kubelet.phase == "crashed"
+        return Observation(
+            now=now,
+            date=date,
+            boot_id=self._boot_id,
+            kubelet=kubelet,
+            binary=digest_of(on_disk.version, stamp_of(on_disk.program)),
+            surroundings=digest_of(on_disk.version, repr(with_drop_in(on_disk.layers, None))),
+            drop_in=on_disk.drop_in,
+            runs_drop_in=run is not None
+            and run.setup.drop_in == on_disk.drop_in
+            and str(self.drop_in_path) not in run.edited_since,
+            stale_checkpoints=stale_checkpoints(self.config, self.facts()) if crashed else (),
+            probes=probe(self.config) if run else Probes(finished_starting=False),
+            runtime=self._runtime(last_known_good),
+        )
+
+    def facts(self, *candidates: Effective) -> HostFacts:
+        """Of this host, and of the files and cgroups that its configuration or these name."""
+        configs = (self.config, *candidates)
+        facts = read_facts(
+            {path for config in configs for path in paths_named(config)},
+            {name for config in configs for name in cgroups_named(config)},
+            root_folder(self.config),
+            self.unit.number("MainPID") or None,
+        )
+        driver = cgroup_driver(configs[-1].get("containerRuntimeEndpoint", default=""))
+        return msgspec.structs.replace(
+            facts, runtime_cgroup_driver=driver.name, runtime_reports_cgroup_driver=driver.reported
+        )
+
+    def staged_fallback(self) -> str | None:
+        content = durable.read(self.drop_in_path.with_name(_FALLBACK))
+        return None if content is None else content.decode(errors="replace")
+
+    def stage(self, drop_in: str, fallback: str) -> None:
+        durable.ensure(self.drop_in_path.with_name(_FALLBACK), fallback.encode())
+        if drop_in:
+            durable.ensure(self.drop_in_path.with_name(_NEXT), drop_in.encode())
+
+    def put(self, drop_in: str) -> None:
+        target = self.drop_in_path
+        staged = (target.with_name(name) for name in (_NEXT, _FALLBACK))
+        if not drop_in:
+            durable.remove(target)
+        elif ready := next(
+            (each for each in staged if durable.read(each) == drop_in.encode()), None
+        ):
+            durable.move(ready, target)
+        else:
+            durable.write(target, drop_in.encode())
+
+    def unstage(self) -> None:
+        for name in (_NEXT, _FALLBACK):
+            durable.remove(self.drop_in_path.with_name(name))
+
+    def restart(self, set_aside: tuple[str, ...]) -> None:
+        for name in set_aside:
+            checkpoint = Path(root_folder(self.config), name)
+            with contextlib.suppress(FileNotFoundError):
+                durable.move(checkpoint, checkpoint.with_name(f"{name}.kubedial"))
+        systemd.restart_kubelet()
+
+    def _kubelet(self, now: float, date: datetime) -> Kubelet:
+        unit = self.unit
+        phase = systemd.phase_of(unit)
+        age = now - unit.seconds("ExecMainStartTimestampMonotonic")
+        return Kubelet(
+            phase=phase,
+            run=unit["InvocationID"],
+            changed_at=unit.seconds("StateChangeTimestampMonotonic"),
+            started_at=date - timedelta(seconds=age),
+            last_words=self._why_it_crashed() if phase == "crashed" else "",
+        )
+
+    def _why_it_crashed(self) -> str:
+        unit = self.unit
+        if self._last_words[0] != unit["InvocationID"]:
+            words = last_words(systemd.output_of(unit), secrets_in(self.config))
+            silent = f"it printed nothing (systemd: {unit['Result']}). See: journalctl -u kubelet"
+            self._last_words = (unit["InvocationID"], words or silent)
+        return self._last_words[1]
+
+    def _runtime(self, last_known_good: str | None) -> Runtime:
+        field = "containerRuntimeEndpoint"
+        runtime = observe_runtime(self.config.get(field, default=""))
+        if runtime.problem and last_known_good is not None:
+            # A change that names a wrong socket is no outage of the runtime.
+            layers = with_drop_in(self.on_disk.layers, last_known_good or None)
+            usual = effective_of(layers, self.on_disk.release).get(field, default="")
+            return runtime if usual == self.config.get(field) else observe_runtime(usual)
+        return runtime

@@ -1,0 +1,204 @@
+"""One turn of the agent: observe, decide, act. All that touches the world is behind a protocol."""
+
+import math
+from typing import Protocol
+
+from kubedial.agent import change
+from kubedial.agent import trial as trials
+from kubedial.agent.observation import Observation
+from kubedial.agent.state import Checkpoint, State
+from kubedial.agent.status import status_of
+from kubedial.api.meta import clipped
+from kubedial.api.nodeconfig import (
+    Assignment,
+    NodeConfigSpec,
+    NodeConfigStatus,
+    NodeError,
+    NodeKubeletConfig,
+)
+from kubedial.engine.compose import Unapplied
+from kubedial.engine.review import Review
+from kubedial.errors import KubedialError
+
+# A hold is checked again soon at first, and then so seldom that a whole fleet of them is no load.
+_FIRST_RECHECK = 0.5
+_LONGEST_RECHECK = 15
+
+
+class Store(Protocol):
+    def save(self, state: State) -> None:
+        """All or nothing, and on disk when it returns. Raises OSError."""
+
+
+class Host(Protocol):
+    """Methods that write raise OSError."""
+
+    def stage(self, drop_in: str, fallback: str) -> None:
+        """Prepare both files, so that putting either in place needs no free space."""
+
+    def put(self, drop_in: str) -> None:
+        """Replace our drop-in in one step. Empty text removes it."""
+
+    def unstage(self) -> None: ...
+
+    def restart(self, set_aside: tuple[str, ...]) -> None:
+        """Set these checkpoints aside and restart the kubelet, unless someone has stopped it."""
+
+
+class Inspector(Protocol):
+    """Judges configurations against the node, and changes nothing."""
+
+    def review(
+        self, state: State, seen: Observation, assignment: Assignment
+    ) -> tuple[Checkpoint, Review]: ...
+
+    def review_undo(self, state: State, seen: Observation, drained: bool) -> Review: ...
+
+    def requalify(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The same, less whatever would stop the present kubelet binary."""
+
+    def unapplied(self, checkpoint: Checkpoint) -> tuple[Unapplied, ...]: ...
+
+
+class Agent:
+    """Each step is stored before it is taken and can be taken twice, so a crash loses none."""
+
+    def __init__(self, state: State, store: Store, host: Host, inspector: Inspector) -> None:
+        self.state = trials.resumed(state)
+        self.status = NodeConfigStatus()
+        self.recheck_at = math.inf
+        """When a hold is due to be checked again."""
+        self._stored: State | None = None
+        self._store, self._host, self._inspector = store, host, inspector
+        self._spec = NodeConfigSpec()
+        self._hold: NodeError | None = None
+        self._held_on: object = None
+        self._recheck_after = _FIRST_RECHECK
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether another turn has work even if neither the node's files nor the spec change."""
+        state = self.state
+        return state.restart_due or self._stored != state or trials.awaits_repair(state)
+
+    def turn(self, seen: Observation, config: NodeKubeletConfig | None) -> None:
+        """`config` is None while it is missing or unknown, which means: keep what runs."""
+        self._spec = spec = config.spec if config else NodeConfigSpec(frozen=self._spec.frozen)
+        if config:
+            self.state = change.noting(self.state, spec, seen)
+        if seen.paused:
+            self.state = trials.resumed(self.state)
+            self._settle(None, None, seen)
+        else:
+            self._decide(seen, spec)
+        self._remember()
+        if not seen.paused:
+            self._act(seen)
+        self.status = status_of(
+            self.state,
+            seen,
+            spec,
+            generation=config.metadata.generation if config else 0,
+            hold=self._hold,
+            unapplied=self._inspector.unapplied(self.state.active),
+            previous=config.status
+            if config and not self.status.observed_generation
+            else self.status,
+        )
+
+    def _decide(self, seen: Observation, spec: NodeConfigSpec) -> None:
+        if seen.binary != self.state.binary:
+            active = self._inspector.requalify(self.state.active)
+            good = self._inspector.requalify(self.state.last_known_good)
+            self.state = change.requalified(self.state, seen, active, good)
+        self.state = state = trials.supervise(self.state, seen, frozen=change.is_frozen(spec, seen))
+
+        setback = state.trial.setback if state.trial and not state.trial.undone else None
+        urgent = setback is not None and not setback.kubelet_works
+        undo = urgent or (setback is not None and not change.is_frozen(spec, seen))
+        assignment = None if urgent else change.to_review(state, spec, seen)
+        question = (spec, setback, seen.surroundings, seen.kubelet.run, seen.kubelet.phase)
+        if not (undo or assignment):
+            self._settle(None, question, seen)
+        elif question != self._held_on or seen.now >= self.recheck_at:
+            hold = self._try(seen, assignment) if assignment else None
+            if undo and self.state.trial is state.trial:
+                hold = self._undo(seen, spec)
+            self._settle(hold, question, seen)
+
+    def _try(self, seen: Observation, assignment: Assignment) -> NodeError | None:
+        try:
+            wanted, review = self._inspector.review(self.state, seen, assignment)
+        except KubedialError as error:
+            return NodeError(reason="MalformedAssignment", message=f"{error.message}. {error.fix}")
+        state, hold = change.decide(self.state, seen, assignment, wanted, review)
+        if state.active != self.state.active or state.restart_due:
+            # Nothing new is begun unless the way back is on disk. An undo goes on regardless.
+            try:
+                if state.trial:
+                    self._host.stage(state.active.drop_in, state.last_known_good.drop_in)
+                self._store.save(state)
+            except OSError as error:
+                return _unwritable(error)
+            self._stored = state
+        self.state = state
+        return hold
+
+    def _undo(self, seen: Observation, spec: NodeConfigSpec) -> NodeError | None:
+        drained = spec.assignment is not None and spec.assignment.drained
+        review = self._inspector.review_undo(self.state, seen, drained)
+        self.state, hold = change.decide_undo(self.state, review)
+        return hold
+
+    def _settle(self, hold: NodeError | None, question: object, seen: Observation) -> None:
+        repeated = hold is not None and question == self._held_on
+        doubled = min(self._recheck_after * 2, _LONGEST_RECHECK)
+        self._recheck_after = doubled if repeated else _FIRST_RECHECK
+        self.recheck_at = seen.now + self._recheck_after if hold else math.inf
+        self._held_on = question if hold else None
+        # A message may hold a reading that moves, which is no reason to write the status again.
+        if not (repeated and self._hold and hold and _cause(hold) == _cause(self._hold)):
+            self._hold = hold
+
+    def _remember(self) -> None:
+        if self.state == self._stored:
+            return
+        try:
+            self._store.save(self.state)
+            self._stored = self.state
+        except OSError as error:
+            self._hold = self._hold or _unwritable(error)
+
+    def _act(self, seen: Observation) -> None:
+        state = self.state
+        try:
+            if seen.drop_in != state.active.drop_in:
+                self._put(state)
+            if state.trial is None:
+                self._host.unstage()
+            if state.restart_due:
+                self._host.restart(state.trial.checkpoints if state.trial else ())
+                self.state = trials.restarted(state, seen)
+                self._remember()
+        except OSError as error:
+            self._hold = _unwritable(error)
+
+    def _put(self, state: State) -> None:
+        try:
+            self._host.put(state.active.drop_in)
+        except OSError:
+            if not (state.trial and state.trial.undone):
+                raise
+            # The file that broke the kubelet must go, and its room may be all that is needed.
+            self._host.put("")
+            self._host.put(state.active.drop_in)
+
+
+def _cause(error: NodeError) -> object:
+    return error.reason, error.rule, error.field, error.pods, error.needs_drain
+
+
+def _unwritable(error: OSError) -> NodeError:
+    place = f"{error.filename}: " if error.filename else ""
+    message = f"the agent cannot act on the node: {place}{error.strerror or error}"
+    return NodeError(reason="NodeUnwritable", message=clipped(message))

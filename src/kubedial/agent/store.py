@@ -1,0 +1,129 @@
+"""The agent's state on disk. docs/agent.md has the layout, which every release must read."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kubedial.agent import durable
+from kubedial.agent.state import Checkpoint, State, digest_of
+from kubedial.engine.dropin import DROP_IN_NAME
+from kubedial.errors import KubedialError
+
+FORMAT = 1
+DEFAULT_FOLDER = Path("/var/lib/kubedial")
+
+_CHECKPOINT_KEYS = ("active", "lastKnownGood")
+
+
+class CorruptStoreError(Exception):
+    """The store cannot be believed. Says what is wrong with it."""
+
+
+class Store:
+    def __init__(self, folder: Path = DEFAULT_FOLDER) -> None:
+        self.folder = folder
+        self._format = folder / "meta/format"
+        self._state = folder / "meta/state.json"
+        self._paused = folder / "meta/paused"
+        self._checkpoints = folder / "checkpoints"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps every other agent out. The lock is on the folder, so it needs no free space."""
+        self._create()
+        descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise KubedialError(
+                    f"another agent is using {self.folder}",
+                    "Only one can run on a node. See it with: systemctl status kubedial-agent",
+                ) from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def load(self) -> State | None:
+        """None if nothing has been saved. Raises CorruptStoreError."""
+        written = (durable.read(self._format) or b"").strip()
+        if written.isdigit() and int(written) > FORMAT:
+            raise KubedialError(
+                f"{self.folder} has format {int(written)}, and this agent reads up to {FORMAT}",
+                "A newer kubedial wrote it. Install that version again.",
+            )
+        if not self._state.exists():
+            return None
+        try:
+            fields = msgspec.json.decode(self._state.read_bytes(), type=dict[str, Any])
+            checkpoints = {key: self._load_checkpoint(str(fields[key])) for key in _CHECKPOINT_KEYS}
+            return msgspec.convert(fields | checkpoints, State)
+        except KeyError as error:
+            raise CorruptStoreError(f"{self._state} lacks {error}") from None
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise CorruptStoreError(f"{self._state} cannot be read: {error}") from None
+
+    def save(self, state: State) -> None:
+        """Replacing the state file is the one step that commits. What it names is there before."""
+        self._create()
+        durable.ensure(self._format, b"%d\n" % FORMAT)
+        names = [self._save_checkpoint(each) for each in (state.active, state.last_known_good)]
+        fields = msgspec.to_builtins(state, order="deterministic")
+        durable.ensure(
+            self._state, _pretty(fields | dict(zip(_CHECKPOINT_KEYS, names, strict=True)))
+        )
+        for entry in self._checkpoints.iterdir():
+            if entry.name not in names:
+                shutil.rmtree(entry, ignore_errors=True)
+
+    def set_aside(self) -> None:
+        """Keep the latest corrupt store for whoever wants to know what happened to it."""
+        kept = self.folder / "corrupt"
+        shutil.rmtree(kept, ignore_errors=True)
+        for path in (self._state, self._format, self._checkpoints):
+            with contextlib.suppress(OSError):
+                kept.mkdir(exist_ok=True)
+                path.replace(kept / path.name)
+
+    @property
+    def paused(self) -> bool:
+        return self._paused.exists()
+
+    def pause(self) -> None:
+        self._create()
+        durable.write(self._paused, b"")
+
+    def resume(self) -> None:
+        durable.remove(self._paused)
+
+    def _create(self) -> None:
+        # Checkpoints hold whatever profiles set, secrets included.
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _save_checkpoint(self, checkpoint: Checkpoint) -> str:
+        record = msgspec.to_builtins(checkpoint.but(drop_in=""))
+        folder = self._checkpoints / digest_of(record, checkpoint.drop_in)
+        durable.ensure(folder / DROP_IN_NAME, checkpoint.drop_in.encode())
+        durable.ensure(folder / "checkpoint.json", _pretty(record))
+        return folder.name
+
+    def _load_checkpoint(self, name: str) -> dict[str, Any]:
+        folder = self._checkpoints / name
+        try:
+            drop_in = (folder / DROP_IN_NAME).read_bytes().decode()
+            record = msgspec.json.decode((folder / "checkpoint.json").read_bytes(), type=dict)
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise CorruptStoreError(f"{folder} cannot be read: {error}") from None
+        if digest_of(record, drop_in) != name:
+            raise CorruptStoreError(f"{folder} does not hold what its name says")
+        return {**record, "dropIn": drop_in}
+
+
+def _pretty(data: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(data)) + b"\n"

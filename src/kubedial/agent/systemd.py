@@ -1,0 +1,70 @@
+"""The kubelet's service and our own, as systemd runs them."""
+
+import contextlib
+import os
+import socket
+import subprocess
+
+from kubedial.agent.observation import Phase
+from kubedial.sources.units import Unit, systemctl
+
+KUBELET = "kubelet.service"
+AGENT = "kubedial-agent.service"
+
+_CRASHES = ("exit-code", "core-dump", "watchdog", "timeout", "protocol", "start-limit-hit")
+# Enough to reach past the stacks of a panic, or the usage text after a bad flag.
+_JOURNAL_LINES = 1000
+
+
+def phase_of(unit: Unit) -> Phase:
+    state, result = unit["ActiveState"], unit["Result"]
+    ended: Phase = "crashed" if result in _CRASHES else "killed"
+    if "auto-restart" in unit["SubState"]:
+        return "starting" if unit["Job"] else ended
+    if unit["Job"] or state in ("activating", "deactivating"):
+        return "starting"
+    if state in ("active", "reloading"):
+        return "running"
+    # A unit that systemd would restart is left as failed only by an unclean stop, or its limit.
+    gave_up = result == "start-limit-hit" or unit["Restart"] not in ("always", "on-failure")
+    return ended if state == "failed" and gave_up else "stopped"
+
+
+def restart_kubelet() -> None:
+    """Returns at once. Skips the unit's wait between restarts, but never starts a stopped unit."""
+    unit = Unit.show(KUBELET)
+    if unit["ActiveState"] == "failed" and phase_of(unit) != "stopped":
+        systemctl("reset-failed", KUBELET)
+        systemctl("start", "--no-block", KUBELET)
+    else:
+        systemctl("try-restart", "--no-block", KUBELET)
+
+
+def output_of(unit: Unit) -> str:
+    """The end of what the unit's latest run printed."""
+    journal = ("journalctl", "--no-pager", "--quiet")
+    query = (f"_SYSTEMD_INVOCATION_ID={unit['InvocationID']}", "--all", "--output=cat")
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        # The last line may still be on its way to the journal.
+        subprocess.run([*journal, "--sync"], capture_output=True, timeout=1, check=False)
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        argv = [*journal, *query, f"--lines={_JOURNAL_LINES}"]
+        return subprocess.run(argv, capture_output=True, timeout=2, check=False).stdout.decode(
+            errors="replace"
+        )
+    return ""
+
+
+class Notifier:
+    """Tells systemd that the agent is ready, and then that it is still turning."""
+
+    def __init__(self) -> None:
+        # Child processes, a kubelet among them, must not speak for this unit.
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = f"\0{address[1:]}" if address.startswith("@") else address
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+
+    def send(self, message: str) -> None:
+        if self._address:
+            with contextlib.suppress(OSError):
+                self._socket.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)

@@ -1,0 +1,219 @@
+"""From a restart to a verdict: promote, wait, or undo. Pure: state in, state out."""
+
+from kubedial.agent.health import Symptom, contact_symptoms, diagnose, kubelet_symptoms
+from kubedial.agent.observation import Observation
+from kubedial.agent.state import Failure, Setback, State, Trial, Watch
+from kubedial.api.meta import clipped
+from kubedial.api.nodeconfig import MAX_LISTED, NodeError, NodeState
+from kubedial.engine.review import listed
+
+SHORTEST_SOAK = 2
+"""A kubelet that rejects pods says so within this many seconds of being up."""
+
+_MOST_INTERRUPTIONS = 3
+_MORE_PATIENCE_AFTER_AN_OUTAGE = 120
+_FAILURES_REMEMBERED = 16
+
+# Every start shows symptoms at first. Only one that lasts this long is worth a status write.
+_WORTH_TELLING_AFTER = 5
+
+
+def new_watch(seen: Observation) -> Watch:
+    return Watch(boot_id=seen.boot_id, began=seen.now)
+
+
+def resumed(state: State) -> State:
+    """The state as a new agent process takes it up. Time that nobody watched counts for nothing."""
+    if state.trial is None:
+        return state
+    return _watching(state, state.trial.watch.but(healthy_since=None, unwell_since=None))
+
+
+def restarted(state: State, seen: Observation) -> State:
+    """The restart that was due has been handed to systemd."""
+    state = state.but(restart_due=False)
+    if state.trial is None:
+        return state
+    watch = new_watch(seen).but(
+        replaced=seen.kubelet.run, interruptions=state.trial.watch.interruptions
+    )
+    return _watching(state, watch)
+
+
+def supervise(state: State, seen: Observation, *, frozen: bool) -> State:
+    """Take in one observation of the trial that is on, if one is."""
+    if state.trial is None:
+        return _after_repair(state, seen)
+    if state.restart_due:
+        return state
+    trial = _following(state.trial, seen)
+    if _needs_another_restart(state, trial, seen):
+        trial = trial.but(watch=trial.watch.but(interruptions=trial.watch.interruptions + 1))
+        return state.but(trial=trial, restart_due=True)
+    symptom = diagnose(trial, seen)
+    trial = trial.but(watch=_clocked(trial.watch, symptom, seen))
+    overdue = symptom if symptom and _is_overdue(symptom, trial.watch, seen.now) else None
+    state = state.but(trial=trial)
+    if trial.undone:
+        return state if symptom and not overdue else _concluded(state, trial, overdue)
+    if setback := _setback(trial, overdue):
+        return state.but(trial=trial.but(setback=setback))
+    if not frozen and not symptom and remaining_soak(trial, seen.now) == 0:
+        return promoted(state)
+    return state
+
+
+def promoted(state: State) -> State:
+    return state.but(last_known_good=state.active, trial=None, damage="")
+
+
+def undone(state: State, cost: tuple[str, ...], checkpoints: tuple[str, ...]) -> State:
+    """Return to last-known-good, at the `cost` of these pods."""
+    assert state.trial
+    assert state.trial.setback
+    setback = state.trial.setback
+    if cost:
+        error = setback.error
+        message = clipped(f"{error.message}. Undoing it costs these pods: {listed(cost)}")
+        pods = (*error.pods, *cost)[:MAX_LISTED]
+        error = NodeError(reason=error.reason, rule=error.rule, message=message, pods=pods)
+        setback = setback.but(error=error)
+    trial = state.trial.but(
+        undone=True,
+        setback=setback,
+        checkpoints=tuple(sorted({*state.trial.checkpoints, *checkpoints})),
+        watch=state.trial.watch.but(interruptions=0),
+    )
+    return state.but(active=state.last_known_good, trial=trial, restart_due=True)
+
+
+def remembering(state: State, failure: Failure) -> State:
+    others = [each for each in state.failures if each.attempt != failure.attempt]
+    return state.but(failures=(*others, failure)[-_FAILURES_REMEMBERED:])
+
+
+def awaits_repair(state: State) -> bool:
+    return any(each.untried or _is_node_fault(each) for each in state.failures)
+
+
+def remaining_soak(trial: Trial, now: float) -> float | None:
+    """Seconds until promotion, or None while the clock is stopped."""
+    watch = trial.watch
+    if watch.healthy_since is None:
+        return None
+    stretch = now - watch.healthy_since
+    return max(trial.soak - watch.soaked - stretch, SHORTEST_SOAK - stretch, 0)
+
+
+def _watching(state: State, watch: Watch) -> State:
+    assert state.trial
+    return state.but(trial=state.trial.but(watch=watch))
+
+
+def _following(trial: Trial, seen: Observation) -> Trial:
+    """Count reboots and other people's restarts, each once however many starts it takes."""
+    watch = trial.watch
+    if seen.boot_id != watch.boot_id:
+        watch = Watch(
+            boot_id=seen.boot_id,
+            began=0,
+            interruptions=watch.interruptions + 1,
+            disturbed=True,
+            reached_api=watch.reached_api,
+            soaked=watch.soaked,
+        )
+        # A reboot stops every pod, and without the API server only static ones come back.
+        return trial.but(watch=watch, baseline=trial.baseline.but(lasting_pods=frozenset()))
+    if watch.run and seen.kubelet.run != watch.run:
+        watch = watch.but(run="", interruptions=watch.interruptions + 1)
+    if not any(kubelet_symptoms(seen, watch.replaced)):
+        watch = watch.but(run=seen.kubelet.run)
+        if seen.cluster and not any(contact_symptoms(seen, seen.cluster)):
+            watch = watch.but(reached_api=True)
+    return trial.but(watch=watch)
+
+
+def _needs_another_restart(state: State, trial: Trial, seen: Observation) -> bool:
+    """Whether the kubelet may have started on something other than what we are judging."""
+    if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
+        return False
+    # The outgoing kubelet can write its checkpoint again after we have set it aside.
+    raced = seen.kubelet.run != trial.watch.replaced and any(
+        name in trial.checkpoints for name in seen.stale_checkpoints
+    )
+    return raced or seen.drop_in != state.active.drop_in
+
+
+def _clocked(watch: Watch, symptom: Symptom | None, seen: Observation) -> Watch:
+    """Run the soak's clock while the node is healthy, and that of our patience while it is not."""
+    now = seen.now
+    if symptom is None:
+        since = now if watch.healthy_since is None else watch.healthy_since
+        return watch.but(healthy_since=since, unwell_since=None, trouble=None)
+    if watch.healthy_since is not None:
+        watch = watch.but(soaked=watch.soaked + now - watch.healthy_since, healthy_since=None)
+    if symptom.patience is None:
+        return watch.but(unwell_since=None, disturbed=True, trouble=symptom.error)
+    since = now if watch.unwell_since is None else watch.unwell_since
+    lasting = now - since >= _WORTH_TELLING_AFTER
+    return watch.but(unwell_since=since, trouble=symptom.error if lasting else None)
+
+
+def _is_overdue(symptom: Symptom, watch: Watch, now: float) -> bool:
+    if symptom.patience is None or watch.unwell_since is None:
+        return False
+    extra = _MORE_PATIENCE_AFTER_AN_OUTAGE if watch.disturbed and symptom.patience else 0
+    return now - watch.unwell_since >= symptom.patience + extra
+
+
+def _setback(trial: Trial, overdue: Symptom | None) -> Setback | None:
+    # The first reason stands while an undo waits for pods, unless the kubelet stops working.
+    if trial.setback and not (
+        trial.setback.kubelet_works and overdue and not overdue.kubelet_works
+    ):
+        return trial.setback
+    if overdue:
+        return Setback(
+            error=overdue.error, blames=overdue.blames, kubelet_works=overdue.kubelet_works
+        )
+    if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
+        message = f"reboots or restarts interrupted the trial {trial.watch.interruptions} times"
+        error = NodeError(reason="Interrupted", message=message)
+        return Setback(error=error, blames=False, kubelet_works=True)
+    return None
+
+
+def _concluded(state: State, trial: Trial, persisting: Symptom | None) -> State:
+    """The verdict, now that last-known-good has had its turn."""
+    assert trial.setback
+    if persisting:
+        message = (
+            "the kubelet does not work on last-known-good either, so the fault is the node's: "
+            f"{persisting.error.message}"
+        )
+        verdict = NodeState.NODE_FAULT
+        error = NodeError(reason=persisting.error.reason, message=clipped(message))
+    else:
+        blamed = trial.setback.blames and not trial.rescue
+        verdict = NodeState.ROLLED_BACK if blamed else NodeState.INCONCLUSIVE
+        error = trial.setback.error
+    failure = Failure(attempt=trial.attempt, verdict=verdict, error=error, untried=trial.rescue)
+    return remembering(state.but(trial=None), failure)
+
+
+def _after_repair(state: State, seen: Observation) -> State:
+    """Once a faulty node works again, a change that it never really tried gets its turn."""
+    if not awaits_repair(state) or any(kubelet_symptoms(seen)):
+        return state
+    message = "the trial ended in a fault of the node, which has since recovered"
+    recovered = NodeError(reason="NodeRecovered", message=message)
+    failures = [
+        each.but(verdict=NodeState.INCONCLUSIVE, error=recovered) if _is_node_fault(each) else each
+        for each in state.failures
+        if not each.untried
+    ]
+    return state.but(failures=tuple(failures))
+
+
+def _is_node_fault(failure: Failure) -> bool:
+    return failure.verdict == NodeState.NODE_FAULT

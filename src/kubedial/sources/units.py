@@ -1,0 +1,119 @@
+"""A systemd service: its state, and the command line that its next start will have."""
+
+import re
+import shlex
+import subprocess
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kubedial.engine.envfiles import assignments, split_words
+from kubedial.sources.files import read_file
+
+_TIMEOUT = 10
+_PROPERTIES = (
+    *("LoadState", "ActiveState", "SubState", "Result", "Job", "Restart", "InvocationID"),
+    *("MainPID", "ExecMainCode", "ExecMainStatus", "ExecMainStartTimestampMonotonic"),
+    *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
+    *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload"),
+)
+_EXEC_START = re.compile(r"\{ path=(?P<path>.*?) ; argv\[\]=(?P<argv>.*?) ; ignore_errors=")
+
+
+class Command(NamedTuple):
+    program: str
+    arguments: tuple[str, ...]
+
+
+def systemctl(*arguments: str, timeout: float = _TIMEOUT) -> str:
+    """Raises OSError with systemd's own words if it fails."""
+    argv = ["systemctl", "--no-pager", "--no-ask-password", *arguments]
+    try:
+        done = subprocess.run(
+            argv, capture_output=True, text=True, errors="replace", timeout=timeout, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError(f"systemctl {arguments[0]} did not answer") from None
+    if done.returncode:
+        raise OSError(f"systemctl {' '.join(arguments[:3])} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+class Unit:
+    """What systemd said of a unit when this was made."""
+
+    def __init__(self, shown: str) -> None:
+        self._properties: dict[str, list[str]] = {}
+        for name, _, value in (line.partition("=") for line in shown.split("\n")):
+            self._properties.setdefault(name, []).append(value)
+
+    @classmethod
+    def show(cls, name: str) -> "Unit":
+        return cls(systemctl("show", name, f"--property={','.join(_PROPERTIES)}"))
+
+    def __getitem__(self, name: str) -> str:
+        return self._properties.get(name, [""])[-1]
+
+    def number(self, name: str) -> int:
+        return int(self[name]) if self[name].isdecimal() else 0
+
+    def seconds(self, name: str) -> float:
+        return self.number(name) / 1e6
+
+    @property
+    def working_directory(self) -> str:
+        return self["WorkingDirectory"].lstrip("!-") or "/"
+
+    @property
+    def definition_files(self) -> list[str]:
+        return [path for path in (self["FragmentPath"], *self["DropInPaths"].split()) if path]
+
+    @property
+    def environment_files(self) -> list[str]:
+        listed = self._properties.get("EnvironmentFiles", ())
+        return [entry.rpartition(" (ignore_errors=")[0] for entry in listed if entry]
+
+    @property
+    def own_environment(self) -> dict[str, str]:
+        """From `Environment=` lines, which environment files override."""
+        entries = (entry.partition("=") for entry in shlex.split(self["Environment"]))
+        return {name: value for name, _, value in entries}
+
+    def file_environment(self) -> dict[str, str]:
+        files = [read_file(path) for path in self.environment_files]
+        texts = (file.content.decode(errors="replace") for file in files)
+        return {name: value for text in texts for name, value in assignments(text)}
+
+    def written_command(self) -> Command | None:
+        """`ExecStart=`, with its variables as they are written."""
+        match = _EXEC_START.match(self["ExecStart"])
+        return Command(match["path"], tuple(match["argv"].split(" ")[1:])) if match else None
+
+    def command(self, running: tuple[str, ...] = ()) -> Command | None:
+        """`ExecStart=` as it would run now.
+
+        systemd shows the words without their quotes. `running`, the arguments of an earlier start,
+        tells which of them belong together.
+        """
+        written = self.written_command()
+        if written is None:
+            return None
+        environment = self.own_environment | self.file_environment()
+        words = (word for each in written.arguments for word in _expanded(each, environment))
+        return Command(written.program, _regrouped(tuple(words), running))
+
+
+def _expanded(word: str, environment: dict[str, str]) -> Iterator[str]:
+    """`$NAME` alone gives as many words as it holds; `${NAME}` is text within a word."""
+    if re.fullmatch(r"\$[A-Za-z_]\w*", word):
+        yield from split_words(environment.get(word[1:], ""))
+    else:
+        yield re.sub(
+            r"\$\$|\$\{(\w+)\}", lambda m: environment.get(m[1], "") if m[1] else "$", word
+        )
+
+
+def _regrouped(words: tuple[str, ...], running: tuple[str, ...]) -> tuple[str, ...]:
+    joined = "\0".join(words)
+    for argument in running:
+        joined = joined.replace(argument.replace(" ", "\0"), argument)
+    return tuple(joined.split("\0")) if words else ()
