@@ -120,5 +120,7 @@ class _Image:
             if not key:
                 yield from self.fields(inner, prefix)
                 continue
-            yield JsonField(prefix + key, go_type, "omitempty" in options)
+            # To Go's encoder a struct is never empty, whatever its tag says.
+            is_struct = go_type in ("struct", *_SCALAR_STRUCTS.values())
+            yield JsonField(prefix + key, go_type, "omitempty" in options and not is_struct)
             yield from self.fields(inner, f"{prefix}{key}{'[]' * go_type.startswith('[]')}.")

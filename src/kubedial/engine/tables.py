@@ -9,11 +9,14 @@ NOTHING = "-"
 """An empty cell."""
 
 
+def text(table: str) -> str:
+    return (pkgutil.get_data("kubedial.engine", f"data/{table}.txt") or b"").decode()
+
+
 @functools.cache
 def rows(table: str, columns: int) -> tuple[list[str], ...]:
     """The table's rows. Only the last column may hold spaces."""
-    content = pkgutil.get_data("kubedial.engine", f"data/{table}.txt") or b""
-    lines = content.decode().splitlines()
+    lines = text(table).splitlines()
     return tuple(line.split(None, columns - 1) for line in lines if line and line[0] != "#")
 
 

@@ -15,7 +15,7 @@ from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.loading import load_best_effort
 from kubedial.engine.reading import HEADER
 from kubedial.engine.release import Release
-from kubedial.engine.rules import catalogue, cgroups, checkpoints, host
+from kubedial.engine.rules import catalogue, cgroups, checkpoints, flags, host
 from kubedial.engine.rules.subject import Problem, Subject
 
 _EMPTY_BASE = File("/config.json", json.dumps(HEADER).encode())
@@ -62,7 +62,8 @@ def check_fragment(config: Mapping[str, Any], release: Release) -> tuple[Finding
 
 def paths_named(effective: Effective) -> tuple[str, ...]:
     """The files and sockets to look up for `HostFacts.paths`."""
-    return tuple(sorted(set(host.paths_named(Subject(effective)).values())))
+    config = Subject(effective)
+    return tuple(sorted({*host.paths_named(config).values(), *flags.paths_named(config).values()}))
 
 
 def cgroups_named(effective: Effective) -> tuple[str, ...]:

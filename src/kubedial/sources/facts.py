@@ -144,7 +144,9 @@ def _cgroup_version(mount: Path) -> int | None:
 def _cgroup_exists(root: Path, version: int | None, name: str) -> bool | None:
     mount = root / "sys/fs/cgroup"
     hierarchies = [mount] if version == 2 else [mount / each for each in _V1_HIERARCHIES]
-    found = {_exists(each / name.lstrip("/")) for each in hierarchies if _exists(each)}
+    # systemd leaves an empty folder for a hierarchy that it could not mount.
+    mounted = [each for each in hierarchies if _exists(each / "cgroup.procs")]
+    found = {_exists(each / name.lstrip("/")) for each in mounted}
     return None if not found or None in found else all(found)
 
 

@@ -24,7 +24,7 @@ SIGNALS = (
 DISABLED = ("0%", "100%")
 """These two spellings, and no others, turn a signal off."""
 
-_FLOAT = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan)")
+_FLOAT = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 def check(config: Subject) -> Problems:

@@ -16,14 +16,39 @@ _LABEL_FOR_KUBELETS = (
     r"|(?:topology|failure-domain\.beta)\.kubernetes\.io/(?:zone|region)"
 )
 
+_NEEDS = {
+    "exit-on-lock-contention": "lock-file",
+    "image-credential-provider-bin-dir": "image-credential-provider-config",
+    "image-credential-provider-config": "image-credential-provider-bin-dir",
+}
+
 
 def check(config: Subject) -> Problems:
     yield from _node_labels(config.flags.get("node-labels", ""))
     yield from _node_addresses(config.flags.get("node-ip", ""))
     yield from _cloud_provider(config)
-    if config.flags.get("exit-on-lock-contention") == "true" and not config.flags.get("lock-file"):
-        message, fix = "needs --lock-file", "Pass both, or neither."
-        yield _problem("setting-requires", "exit-on-lock-contention", message, fix)
+    yield from _files(config)
+    for flag, needed in _NEEDS.items():
+        if config.flags.get(flag, "") not in ("", "false") and not config.flags.get(needed):
+            yield _problem("setting-requires", flag, f"needs --{needed}", "Pass both, or neither.")
+    if config.flags.get(age := "minimum-container-ttl-duration", "").startswith("-"):
+        yield _problem("value-out-of-range", age, "cannot be negative", "Remove it.")
+
+
+def paths_named(config: Subject) -> dict[str, str]:
+    """The files and folders that must exist at start, by flag."""
+    flags = ["image-credential-provider-config", "image-credential-provider-bin-dir"]
+    # With that flag, the kubelet writes its own kubeconfig.
+    if not config.flags.get("bootstrap-kubeconfig"):
+        flags.append("kubeconfig")
+    return {flag: config.flags[flag] for flag in flags if config.flags.get(flag)}
+
+
+def _files(config: Subject) -> Problems:
+    for flag, path in paths_named(config).items():
+        if config.is_missing(path):
+            what = f"names {quote(path)}, which does not exist on this host"
+            yield _problem("file-missing", flag, what, "Put it there, or correct the path.")
 
 
 def _problem(rule: str, flag: str, what: str, fix: str) -> Problem:

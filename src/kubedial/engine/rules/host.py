@@ -116,13 +116,9 @@ def _kernel_settings(config: Subject) -> Problems:
             )
 
 
-def _is_missing(config: Subject, path: str) -> bool:
-    return (config.host.paths or {}).get(path) is False
-
-
 def _files(config: Subject) -> Problems:
     for name, path in paths_named(config).items():
-        if not _is_missing(config, path) or (name in _KEY_PAIR and _makes_own_pair(config)):
+        if not config.is_missing(path) or (name in _KEY_PAIR and _makes_own_pair(config)):
             continue
         message = f"{name} names {quote(path)}, which does not exist on this host"
         if name in RUNTIME_ENDPOINTS:
@@ -143,7 +139,7 @@ def _makes_own_pair(config: Subject) -> bool:
 
 
 def _own_key_pair(config: Subject) -> Problems:
-    missing = [config[name] for name in _KEY_PAIR if _is_missing(config, config[name])]
+    missing = [config[name] for name in _KEY_PAIR if config.is_missing(config[name])]
     if len(missing) == 1 and _makes_own_pair(config):
         yield Problem(
             "tls-pair-incomplete",

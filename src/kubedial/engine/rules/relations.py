@@ -11,7 +11,7 @@ def check(config: Subject) -> Problems:
     yield from _shutdown(config)
     yield from _system_cgroups(config)
     yield from _logs(config)
-    yield from _bursts(config)
+    yield from _api_rate(config)
     yield from _file_checks(config)
 
 
@@ -115,15 +115,15 @@ def _logs(config: Subject) -> Problems:
         )
 
 
-def _bursts(config: Subject) -> Problems:
-    for rate, burst in (("kubeAPIQPS", "kubeAPIBurst"), ("eventRecordQPS", "eventBurst")):
-        if config[rate] > 0 and config[burst] == 0:
-            yield Problem(
-                "setting-requires",
-                (burst, rate),
-                f"{config.show(rate)} needs {burst} to be above 0",
-                f"Set {burst} to at least the rate.",
-            )
+def _api_rate(config: Subject) -> Problems:
+    rate, burst = "kubeAPIQPS", "kubeAPIBurst"
+    if config[rate] > 0 and config[burst] == 0:
+        yield Problem(
+            "setting-requires",
+            (burst, rate),
+            f"{config.show(rate)} needs {burst} to be above 0",
+            f"Set {burst} to at least the rate.",
+        )
 
 
 def _file_checks(config: Subject) -> Problems:

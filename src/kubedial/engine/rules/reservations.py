@@ -141,6 +141,14 @@ def _enforcement_needs(config: Subject) -> Problems:
                 f"{config.show(_ENFORCE)} needs {cgroup}, which is not set",
                 f"Set {cgroup} to the cgroup that holds those daemons, or drop the entry.",
             )
+        reservation = cgroup.removesuffix("Cgroup")
+        if not config[reservation]:
+            yield Problem(
+                "setting-requires",
+                (_ENFORCE, reservation),
+                f"{config.show(_ENFORCE)} needs {reservation}, which is empty",
+                f"Put the limits to enforce in {reservation}, or drop the entry.",
+            )
     exempt = {"none"} if config.within("1.31-") else set()
     if not config["cgroupsPerQOS"] and set(config[_ENFORCE]) - exempt:
         yield Problem(

@@ -5,7 +5,7 @@ import re
 from kubedial.engine.diagnoses import nearest
 from kubedial.engine.names import is_ip_address
 from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.wording import quote
+from kubedial.engine.rules.wording import listed, quote
 
 CIPHER_SUITES = (
     "TLS_AES_128_GCM_SHA256",
@@ -31,6 +31,8 @@ CIPHER_SUITES = (
     "TLS_RSA_WITH_3DES_EDE_CBC_SHA",
 )
 
+_HTTP2_SUITES = ("TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256")
+
 # IANA's numbers for P-256, P-384, P-521, X25519 and the three ML-KEM hybrids.
 _CURVES = (23, 24, 25, 29, 4587, 4588, 4589)
 
@@ -40,7 +42,9 @@ RUNTIME_ENDPOINTS = ("containerRuntimeEndpoint", "imageServiceEndpoint")
 def check(config: Subject) -> Problems:
     yield from _ciphers(config)
     yield from _curves(config)
-    yield from _key_pair(config)
+    if config["enableServer"]:
+        yield from _http2_cipher(config)
+        yield from _key_pair(config)
     yield from _addresses(config)
     yield from _ports(config)
     yield from _health_port(config)
@@ -48,10 +52,16 @@ def check(config: Subject) -> Problems:
     yield from _tracing_endpoint(config["tracing.endpoint"])
 
 
-def socket_path(endpoint: str) -> str | None:
-    """None if the endpoint is not a Unix socket."""
-    match = re.fullmatch(r"(?:(?i:unix):(?://[^/]*)?|(?![A-Za-z][-+.A-Za-z0-9]*:))(.*)", endpoint)
-    return match[1] if match else None
+def socket_path(endpoint: str) -> str:
+    """Empty if the endpoint is not a Unix socket."""
+    return _split_endpoint(endpoint)[1]
+
+
+def _split_endpoint(endpoint: str) -> tuple[str, str]:
+    """A Unix socket's URL as its host, which the kubelet ignores, and its path."""
+    url = endpoint if re.match(r"[A-Za-z][-+.A-Za-z0-9]*:", endpoint) else f"unix://{endpoint}"
+    match = re.fullmatch(r"(?i:unix):(?://([^/]*))?(/.*|)", url)
+    return (match[1] or "", match[2]) if match else ("", "")
 
 
 def _ciphers(config: Subject) -> Problems:
@@ -66,6 +76,18 @@ def _ciphers(config: Subject) -> Problems:
                 if guess
                 else "Give one IANA name in each entry; kubelet --help lists them.",
             )
+
+
+def _http2_cipher(config: Subject) -> Problems:
+    suites = set(config["tlsCipherSuites"])
+    lacking = suites and suites <= set(CIPHER_SUITES) and suites.isdisjoint(_HTTP2_SUITES)
+    if lacking and config["tlsMinVersion"] != "VersionTLS13":
+        yield Problem(
+            "tls-cipher-missing",
+            ("tlsCipherSuites", "tlsMinVersion"),
+            "tlsCipherSuites has neither of the suites that HTTP/2 needs below TLS 1.3",
+            f"Add {listed(_HTTP2_SUITES)}, or set tlsMinVersion to VersionTLS13.",
+        )
 
 
 def _as_iana(name: str) -> str:
@@ -151,6 +173,7 @@ def _runtime_endpoints(config: Subject) -> Problems:
     fix = "Give the socket, as in unix:///run/containerd/containerd.sock."
     for name in RUNTIME_ENDPOINTS:
         endpoint = config[name]
+        host, path = _split_endpoint(endpoint)
         if endpoint.startswith("npipe:"):
             yield Problem(
                 "windows-unchecked",
@@ -158,9 +181,12 @@ def _runtime_endpoints(config: Subject) -> Problems:
                 f"{name} is a Windows pipe, and these checks are those of the Linux kubelet",
                 "Try the file on a Windows node too. On Linux, give a Unix socket.",
             )
-        elif socket_path(endpoint) is None:
+        elif endpoint and not path:
             message = f"{name} is {quote(endpoint)}, which is not a Unix socket"
             yield Problem("endpoint-invalid", (name,), message, fix)
+        elif host:
+            message = f"{name} lacks a slash, and so stands for the socket {quote(path)}"
+            yield Problem("endpoint-invalid", (name,), message, fix, certain=False)
     if not config["containerRuntimeEndpoint"]:
         name = "containerRuntimeEndpoint"
         yield Problem("value-missing", (name,), f"{name} is empty", fix)

@@ -96,6 +96,10 @@ class Subject:
             return max(set_at, key=lambda each: self._height(each[1]))
         return (names[0], DEFAULT) if names else ("", None)
 
+    def is_missing(self, path: str) -> bool:
+        """Whether the host is known not to have this file."""
+        return (self.host.paths or {}).get(path) is False
+
     def is_drop_in(self, origin: Origin) -> bool:
         return origin.source.endswith(DROP_IN_SUFFIX) and origin.source != self.config_path
 

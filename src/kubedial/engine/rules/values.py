@@ -1,10 +1,11 @@
 """Rules on one field at a time: ranges, and words from a fixed list."""
 
+import re
 from typing import NamedTuple
 
 from kubedial.engine.release import Release
 from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.wording import choose, quantity_fix, quote
+from kubedial.engine.rules.wording import choose, in_bytes, quantity_fix, quote
 from kubedial.engine.scalars import MILLISECOND, MINUTE, SECOND, format_duration, parse_quantity
 
 
@@ -28,7 +29,7 @@ _NUMBERS = (
     _Range("kubeAPIBurst", 0),
     _Range("kubeAPIQPS", 0),
     _Range("logging.verbosity", 0, 2**31 - 1),
-    _Range("maxOpenFiles", 0),
+    _Range("maxOpenFiles", 10),  # With fewer, the kubelet cannot even open its own sockets.
     _Range("maxParallelImagePulls", 1),
     _Range("maxPods", 0),
     _Range("nodeLeaseDurationSeconds", 1),
@@ -47,8 +48,8 @@ _DURATIONS = (
     _Range("cpuCFSQuotaPeriod", MILLISECOND, SECOND),
     _Range("imageMaximumGCAge", 0),
     _Range("imageMinimumGCAge", 0, releases="1.36-"),
-    _Range("logging.flushFrequency", 1, releases="1.35-"),
-    _Range("runtimeRequestTimeout", 1),
+    _Range("logging.flushFrequency", 1),
+    _Range("runtimeRequestTimeout", MILLISECOND),  # The first call, at start, must succeed.
     _Range("syncFrequency", 1),
 )
 
@@ -151,10 +152,19 @@ def _crash_loop_cap(config: Subject) -> Problems:
 def _ids_per_pod(config: Subject) -> Problems:
     name, gate = "userNamespaces.idsPerPod", "UserNamespacesSupport"
     count = config[name]
-    if count is None or (not config.gate(gate) and config.within("-1.34")):
-        return
-    if count % _IDS_PER_POD_STEP or not 0 < count < 2**32:
+    if count is not None and (count % _IDS_PER_POD_STEP or not 0 < count < 2**32):
         yield out_of_range(config, name, f"a positive multiple of {_IDS_PER_POD_STEP} below 2^32")
+    elif config.gate(gate) and config.within("1.30-"):
+        each = count or _IDS_PER_POD_STEP
+        # The first range is the host's.
+        if config["maxPods"] > (most := (2**32 - each) // each):
+            yield Problem(
+                "setting-conflict",
+                ("maxPods", name, *config.gate_fields(gate)),
+                f"{config.show('maxPods')} is more than the {most} pods that can have {each} "
+                "user IDs each",
+                f"Lower maxPods or {name}.",
+            )
 
 
 def _throttling_factor(config: Subject) -> Problems:
@@ -167,12 +177,25 @@ def _log_size(config: Subject) -> Problems:
     name = "containerLogMaxSize"
     text = config[name]
     try:
-        whole = parse_quantity(text).denominator == 1
+        size = parse_quantity(text)
     except ValueError:
-        whole = False
-    if not whole:
-        message = f"{name} is {quote(text)}, which is not a size"
+        message = f"{name} is {quote(text)}, which is not a quantity"
         yield Problem("quantity-invalid", (name,), message, quantity_fix(text))
+        return
+    if abs(size) >= 2**63 or not _stays_integer(text):
+        message = f"{name} is {quote(text)}, which the kubelet cannot read as a whole number"
+        example = in_bytes(size) if 1024 <= size < 2**40 else "50Mi"
+        yield Problem("quantity-invalid", (name,), message, f"Write it as {example}.")
+
+
+def _stays_integer(quantity: str) -> bool:
+    """Go goes by the spelling: `1536Mi` and `1.5G` are integers to it, but `1.5Gi` is not."""
+    match = re.fullmatch(r"[-+]?0*([0-9]*)\.?([0-9]*)(.*)", quantity)
+    assert match
+    whole, fraction, suffix = match[1] or "0", match[2], match[3]
+    if suffix.endswith("i"):
+        return not fraction and len(whole) + 3 * (1 + "KMGTPE".index(suffix[0])) <= 14
+    return len(whole + fraction) <= 18 and parse_quantity(f"1{suffix}") >= 10 ** len(fraction)
 
 
 def _hidden_metrics(config: Subject) -> Problems:

@@ -1,0 +1,37 @@
+import ast
+import re
+
+import pytest
+
+from kubedial.engine.rules import catalogue
+from tools import docs
+from tools.confirm.cases import all_cases
+
+SOURCES = [path.read_text() for path in (docs.ROOT / "src/kubedial").rglob("*.py")]
+
+
+@pytest.mark.parametrize("name", docs.PAGES)
+def test_generated_pages_are_current(name):
+    assert (docs.ROOT / name).read_text() == docs.PAGES[name](), "run: python -m tools.docs"
+
+
+def test_every_listed_rule_is_reported_somewhere():
+    assert [rule for rule in catalogue.rules() if not any(f'"{rule}"' in s for s in SOURCES)] == []
+
+
+def test_every_reported_rule_is_listed():
+    reported = set()
+    for source in (each for each in SOURCES if re.search(r"\b(Problem|Finding)\(", each)):
+        for call in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)):
+            if getattr(call.func, "id", "") in ("Problem", "Finding"):
+                given = [*call.args[:1], *(k.value for k in call.keywords if k.arg == "rule")]
+                reported |= {each.value for each in given if isinstance(each, ast.Constant)}
+    assert len(reported) > 50
+    assert reported - catalogue.rules().keys() == set()
+
+
+def test_every_error_of_the_rules_has_a_case_for_real_kubelets():
+    sources = "".join(p.read_text() for p in (docs.ROOT / "src/kubedial/engine/rules").glob("*.py"))
+    errors = {r.id for r in catalogue.rules().values() if r.severity == "error"}
+    ours = {rule for rule in errors if f'"{rule}"' in sources}
+    assert ours == {case.rule for case in all_cases() if case.stops}

@@ -1,0 +1,1 @@
+"""Confirms the rules on real kubelets: `python -m tools.confirm`."""
