@@ -1,0 +1,105 @@
+"""kubedial itself in a sandbox: set up as an operator would, for the demo, tests and benchmarks."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from kubedial.api.meta import API_VERSION, NAMESPACE
+from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus
+from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME
+from kubedial.kube.client import Client
+from sandbox.cluster import Sandbox
+from sandbox.interrupts import uninterrupted
+from sandbox.node import Node
+from sandbox.processes import Daemon
+from sandbox.waiting import wait_for
+
+DROP_IN = f"{DEFAULT_FOLDER}/{DROP_IN_NAME}"
+
+PYTHON = sys.executable
+"""Nodes have it at the same path."""
+
+_HOOK = "/etc/kubelet-hook.sh"
+
+
+def install(cluster: Sandbox) -> Daemon:
+    """The CRDs, a controller, and an agent on every node. Returns the controller."""
+    install_crds(cluster)
+    controller = start_controller(cluster)
+    with uninterrupted(), ThreadPoolExecutor() as pool:
+        list(pool.map(lambda node: install_agent(cluster, node), cluster.nodes))
+    return controller
+
+
+def install_crds(cluster: Sandbox) -> None:
+    manifests = cluster.run("kubedial", "manifests", "--no-controller").stdout
+    cluster.kubectl("apply", "--filename=-", input=manifests)
+    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+
+def start_controller(cluster: Sandbox) -> Daemon:
+    """With no more rights than the manifests give it."""
+    config = json.loads(cluster.kubectl("config", "view", "--raw", "--output=json"))
+    account = ("kubedial-controller", f"--namespace={NAMESPACE}")
+    token = cluster.kubectl("create", "token", *account, "--duration=8760h").strip()
+    config["users"][0]["user"] = {"token": token}
+    kubeconfig = cluster.folder / "kubedial-controller.conf"
+    kubeconfig.touch(mode=0o600)
+    kubeconfig.write_text(json.dumps(config))
+    return cluster.spawn("kubedial", "kubedial", "controller", f"--kubeconfig={kubeconfig}")
+
+
+def install_agent(cluster: Sandbox, node: Node) -> None:
+    """Returns once the agent has reported."""
+    node.run("kubedial", "agent", "install")
+    client = connect(cluster)
+    wait_for(
+        lambda: node_status(client, node.name).state not in ("", "Uninstalled"),
+        f"the agent of {node.name} to report",
+    )
+
+
+def connect(cluster: Sandbox) -> Client:
+    return Client.connect(str(cluster.kubeconfig))
+
+
+def node_status(client: Client, name: str) -> NodeConfigStatus:
+    config = client.find(NODE_CONFIGS, name)
+    return config.status if config else NodeConfigStatus()
+
+
+def profile(name: str, config: dict[str, Any], soak: str = "0s", **spec: Any) -> str:
+    """A KubeletProfile for every node, as JSON."""
+    spec = {"nodeSelector": {}, "config": config, "rollout": {"soak": soak}} | spec
+    header = {"apiVersion": API_VERSION, "kind": "KubeletProfile"}
+    return json.dumps(header | {"metadata": {"name": name}, "spec": spec})
+
+
+def before_start(node: Node, setting: str, script: str) -> None:
+    """Have the kubelet's unit run `script` first whenever our drop-in has the line `setting`.
+
+    A script that fails makes a fault that no check of the configuration could foresee.
+    """
+    node.write(f"{_HOOK}.setting", f"{setting}\n")
+    node.write(_HOOK, f"grep -qsxFf {_HOOK}.setting {DROP_IN} || exit 0\n{script}\n")
+    unit = f"[Service]\nExecStartPre=/bin/sh {_HOOK}\n"
+    node.write("/etc/systemd/system/kubelet.service.d/20-hook.conf", unit)
+    node.run("systemctl", "daemon-reload")
+
+
+def kubelet_run(node: Node) -> str:
+    """Changes with each start of the node's kubelet."""
+    return node.run("systemctl", "show", "--value", "--property=InvocationID", "kubelet").stdout
+
+
+def containers(cluster: Sandbox) -> dict[str, list[str]]:
+    """Each pod's phase and container ids. Equal before and after, if no pod was disturbed."""
+    pods = json.loads(cluster.kubectl("get", "pods", "--output=json"))["items"]
+    return {
+        pod["metadata"]["name"]: [
+            pod["status"]["phase"],
+            *(each.get("containerID", "") for each in pod["status"].get("containerStatuses", ())),
+        ]
+        for pod in pods
+    }
