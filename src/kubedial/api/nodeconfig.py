@@ -32,6 +32,7 @@ MAX_REVISIONS = 32
 MAX_CONTENT_LENGTH = 32 * 1024
 
 MAX_STEPS = 2 * MAX_REVISIONS
+MAX_SUPERSEDED = 8
 
 MAX_LISTED = 32
 """A status lists this many pods or values at most."""
@@ -147,6 +148,8 @@ class Step(Model, frozen=True, kw_only=True):
     """The revision that it brings. Without one, it takes the profile away."""
     previous: Word = ""
     """The revision that the node had promoted before it, if any."""
+    superseded: Annotated[tuple[Word, ...], Meta(max_length=MAX_SUPERSEDED)] = ()
+    """The revisions whose trials it cut short. The node may have promoted one just before."""
     restart: Word = ""
     """The restart request that it serves."""
     drain_deadline: datetime | None = None

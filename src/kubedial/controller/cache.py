@@ -35,6 +35,7 @@ class Cache(Generic[ObjectT]):
         self._changed: set[str] = set()
         self._doubted: set[str] = set()
         self._written: dict[str, tuple[ObjectT, float]] = {}
+        self._void: dict[str, ObjectT] = {}
 
     @property
     def current(self) -> bool:
@@ -52,12 +53,7 @@ class Cache(Generic[ObjectT]):
     def refresh(self) -> set[str]:
         """Bring `objects` up to date. Returns the names that changed, and raises ClusterError."""
         for name in list(self._doubted):
-            if found := self._client.find(self.resource, name):
-                self.wrote(found)
-            else:
-                self._written.pop(name, None)
-            self._doubted.discard(name)
-            self._note(name)
+            self._ask_about(name)
         with self._lock:
             names, self._changed = self._changed | self._written.keys(), set()
         changed = set()
@@ -71,8 +67,25 @@ class Cache(Generic[ObjectT]):
                 self.objects[name] = latest
         return changed
 
+    def _ask_about(self, name: str) -> None:
+        seen = self.mirror.get(name)
+        listing = self._client.list(self.resource, fieldSelector=f"metadata.name={name}")
+        with self._lock:
+            self._doubted.discard(name)
+            self._changed.add(name)
+            self._written.pop(name, None)
+        if listing.items:
+            self.wrote(listing.items[0])
+        elif seen:
+            # It is gone, or cannot be read any more. No write based on `seen` could succeed.
+            self._void[name] = seen
+
     def _latest(self, name: str) -> ObjectT | None:
         seen = self.mirror.get(name)
+        if name in self._void and self._void[name] == seen:
+            seen = None
+        else:
+            self._void.pop(name, None)
         with self._lock:
             if name in self._written:
                 written, expiry = self._written[name]
@@ -80,10 +93,6 @@ class Cache(Generic[ObjectT]):
                     return written
                 del self._written[name]
         return seen
-
-    def _note(self, name: str) -> None:
-        with self._lock:
-            self._changed.add(name)
 
     def _on_change(self, name: str) -> None:
         old, new = self.objects.get(name), self.mirror.get(name)

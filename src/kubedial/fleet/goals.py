@@ -103,6 +103,8 @@ class Goal(msgspec.Struct, frozen=True, kw_only=True):
         """The revision that a node should have; empty for none."""
         if self.direction is Direction.ROLLBACK:
             had = member.settled.get(self.name, "")
+            if member.joining and self.name in member.steps:
+                return member.steps[self.name].revision
             if (self.name, had) not in fleet.history or self.has_completed(had):
                 return had
         if self.direction is Direction.REMOVAL or member.name not in self.selected:

@@ -88,6 +88,11 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
     deadline: datetime | None
     """When the agent will be late with an answer, or with the end of a trial."""
 
+    @property
+    def joining(self) -> bool:
+        """It is new, and busy with the completed revisions that it was given."""
+        return self.busy and any(step.role == "Join" for step in self.open_steps)
+
 
 def member_of(node: Node, config: NodeKubeletConfig | None) -> Member:
     if config and not belongs_to(config.metadata.owner_references, node):
@@ -158,10 +163,14 @@ def _phase(config: NodeKubeletConfig) -> Phase:
 def _settled(
     spec: NodeConfigSpec, status: NodeConfigStatus, open_steps: tuple[Step, ...]
 ) -> dict[str, str]:
+    reported = _by_profile(status.last_known_good.revisions if status.last_known_good else ())
     if spec.assignment is None:
-        return _by_profile(status.last_known_good.revisions if status.last_known_good else ())
+        return reported
     revisions = _by_profile(spec.assignment.revisions)
-    revisions |= {step.profile: step.previous for step in open_steps}
+    for step in open_steps:
+        # The node is believed only as far as it names something that it was given.
+        claimed = reported.get(step.profile, "")
+        revisions[step.profile] = claimed if claimed in step.superseded else step.previous
     return {profile: revision for profile, revision in revisions.items() if revision}
 
 

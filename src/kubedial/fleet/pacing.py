@@ -73,7 +73,11 @@ class Pacer:
 
     def _candidates(self, survey: Survey, taken: Container[str], any_slot: bool) -> list[Place]:
         changing = survey.having(Standing.CHANGING)
-        superseded = [p for p in changing if p.open and not p.current and not p.member.frozen]
+        superseded = [
+            place
+            for place in changing
+            if place.open and not (place.current or place.member.frozen or place.member.joining)
+        ]
         others = []
         if any_slot:
             waiting = survey.having(Standing.WAITING)

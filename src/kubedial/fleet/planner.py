@@ -50,7 +50,7 @@ def plan(fleet: Fleet) -> Plan:
     if fleet.dismantled:
         return result
     goals = [progress.towards_spec.goal for progress in progresses]
-    surveys = sorted((progress.acting for progress in progresses), key=_precedence)
+    surveys = sorted((each.acting for each in progresses if each.on_record), key=_precedence)
     pacer = Pacer(fleet, surveys)
     for member, spec in _unpaced(fleet, goals, surveys):
         if member.name not in result.specs:
@@ -139,11 +139,11 @@ def _revised(goal: Goal, place: Place, fleet: Fleet) -> NodeConfigSpec | None:
     member, step, assignment = place.member, place.step, place.member.spec.assignment
     if step is None or assignment is None or member.phase is Phase.ABSENT or member.frozen:
         return None
-    if step.role == "Join" and member.busy:
+    if member.joining:
         return None
     changing = place.standing is Standing.CHANGING
     if step.revision != place.wanted:
-        back = place.wanted == step.previous or (goal.backward and changing)
+        back = place.wanted == member.settled.get(goal.name, "") or (goal.backward and changing)
         # A node that is rolling back is left to reach its verdict.
         deciding = member.phase is Phase.TRYING and member.status.state == NodeState.ROLLING_BACK
         if back and not deciding and place.standing is not Standing.UPDATED:

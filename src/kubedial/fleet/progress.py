@@ -33,6 +33,12 @@ class Progress(NamedTuple):
     failure: Failure | None
     completed: tuple[Completion, ...]
 
+    @property
+    def on_record(self) -> bool:
+        """A rollback overwrites the nodes' evidence, so the status must hold the failure first."""
+        recorded = self.acting.goal.profile.status.failure
+        return self.acting.goal.direction is not Direction.ROLLBACK or self.failure == recorded
+
 
 def assess(goal: Goal, fleet: Fleet) -> Progress:
     found = survey(goal, fleet)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubedial.api.nodeconfig import (
     MAX_STEPS,
+    MAX_SUPERSEDED,
     Assignment,
     NodeConfigSpec,
     NodeError,
@@ -152,12 +153,17 @@ def revisions_for(member: Member, wanted: Mapping[str, str], fleet: Fleet) -> tu
 
 
 def _step(member: Member, goal: Goal, revision: str, role: StepRole) -> Step:
+    before = member.steps.get(goal.name)
+    superseded: tuple[str, ...] = ()
+    if before and before in member.open_steps and member.busy:
+        superseded = tuple(dict.fromkeys((before.revision, *before.superseded)))
     return Step(
         profile=goal.name,
         rollout=goal.rollout,
         role=role,
         revision=revision,
         previous=member.settled.get(goal.name, ""),
+        superseded=tuple(each for each in superseded if each != revision)[:MAX_SUPERSEDED],
         restart="" if role == "Return" else goal.restart,
     )
 

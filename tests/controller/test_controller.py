@@ -1,0 +1,200 @@
+"""The controller against a real API server, under its own RBAC. The nodes are simulated."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from kubedial.api import rbac
+from kubedial.api.core import NODES
+from kubedial.api.history import REVISIONS
+from kubedial.api.meta import NAMESPACE
+from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.api.profile import PROFILES
+from kubedial.api.report import NODE_REPORTS
+from kubedial.fleet.marks import STARTUP_TAINT
+from kubedial.kube.client import path_of
+from kubedial.kube.errors import RequestError
+from sandbox.waiting import wait_for
+from tests.controller.harness import SimulatedFleet, manifest, simulated_fleet
+from tests.fleet.simulation import BAD
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(scope="module")
+def fleet() -> Iterator[SimulatedFleet]:
+    with simulated_fleet("fleet-controller") as fleet:
+        yield fleet
+
+
+def own_objects(node: str) -> list:
+    role = rbac.NODE_ROLE_PREFIX + node
+    return [
+        (NODE_CONFIGS, node),
+        (NODE_REPORTS, node),
+        (rbac.ROLES, role),
+        (rbac.ROLE_BINDINGS, role),
+    ]
+
+
+def test_a_node_may_read_its_own_objects_and_patch_their_status_only(fleet: SimulatedFleet) -> None:
+    fleet.add_pool("access", 2)
+
+    def may(verb: str, resource: str, name: str) -> bool:
+        plural, _, subresource = resource.partition("/")
+        attributes = {"group": "kubedial.io", "namespace": NAMESPACE, "verb": verb, "name": name}
+        spec = {
+            "user": "system:node:access-1",
+            "groups": ["system:nodes", "system:authenticated"],
+            "resourceAttributes": attributes | {"resource": plural, "subresource": subresource},
+        }
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return b'"allowed":true' in fleet.client.request("POST", path, {"spec": spec})
+
+    kinds = (NODE_CONFIGS.plural, NODE_REPORTS.plural)
+    allowed = {
+        (verb, resource, name)
+        for verb in ("get", "list", "watch", "patch", "update", "create", "delete")
+        for resource in (*kinds, *(f"{kind}/status" for kind in kinds), PROFILES.plural)
+        for name in ("access-1", "access-2", "")
+        if may(verb, resource, name)
+    }
+    assert allowed == {
+        *((verb, kind, "access-1") for kind in kinds for verb in ("get", "list", "watch")),
+        *(("patch", f"{kind}/status", "access-1") for kind in kinds),
+    }
+
+
+def test_a_nodes_objects_are_repaired_and_adopt_what_runs(fleet: SimulatedFleet) -> None:
+    (agent,) = fleet.add_pool("repair", 1)
+    fleet.apply("repair", 200)
+    fleet.await_state("repair", "Promoted")
+    for resource, name in own_objects("repair-1"):
+        fleet.client.delete(resource, name)
+    wait_for(lambda: all(fleet.client.find(*each) for each in own_objects("repair-1")), "repair")
+    role = fleet.client.get(*own_objects("repair-1")[2])
+    fleet.client.patch(rbac.ROLES, role.metadata.name, {"rules": None})
+    wait_for(lambda: fleet.client.get(rbac.ROLES, role.metadata.name).rules == role.rules, "rules")
+    fleet.await_agents("repair-1")
+    fleet.await_state("repair", "Promoted")
+    assert (len(agent.tried), fleet.config("repair-1").spec.assignment) == (1, None)
+
+
+def test_a_node_that_is_replaced_starts_afresh_and_loses_its_taint(fleet: SimulatedFleet) -> None:
+    fleet.add_pool("again", 1)
+    fleet.apply("again", 200)
+    fleet.await_state("again", "Promoted")
+    del fleet.agents["again-1"]
+    fleet.client.delete(NODES, "again-1")
+    (agent,) = fleet.add_pool("again", 1, alive=False)
+    taint = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
+    node = fleet.client.patch(NODES, "again-1", {"spec": {"taints": [taint]}})
+
+    def is_its_own() -> bool:
+        config = fleet.config("again-1")
+        return bool(config) and config.metadata.owner_references[0].uid == node.metadata.uid
+
+    wait_for(is_its_own, "a new NodeKubeletConfig")
+    assert fleet.client.get(NODES, "again-1").spec.taints
+    agent.alive = True
+    wait_for(lambda: not fleet.client.get(NODES, "again-1").spec.taints, "the taint to go")
+    assert agent.values == {"maxPods": 200}
+
+
+def test_kubectl_alone_is_enough(fleet: SimulatedFleet) -> None:
+    agents = fleet.add_pool("plain", 4)
+    fleet.kubectl_apply(manifest("plain", 200))
+    fleet.cluster.kubectl("wait", "--for=condition=Ready", "kp/plain")
+    assert all(agent.values == {"maxPods": 200} for agent in agents)
+    assert fleet.cluster.kubectl("get", "kp", "plain").split()[-5:-1] == [
+        "4",
+        "4",
+        "True",
+        "Promoted",
+    ]
+
+    fleet.kubectl_apply(manifest("plain", BAD))
+    fleet.cluster.kubectl("wait", "--for=condition=Stalled", "kp/plain")
+    described = ("describe", "kp", "plain")
+    wait_for(lambda: "Warning  Failed" in fleet.cluster.kubectl(*described), "the Event")
+
+    fleet.cluster.kubectl("delete", "kp", "plain")
+    assert [agent.values for agent in agents] == [{}] * 4
+    assert fleet.peaks["plain"] == 1
+
+    def history() -> list:
+        return [each for each in fleet.client.list(REVISIONS).items if each.data.profile == "plain"]
+
+    wait_for(lambda: not history(), "the history to be pruned")
+
+
+def test_a_new_profile_is_not_taken_for_healthy_by_flux(fleet: SimulatedFleet) -> None:
+    reply = fleet.client.request("POST", path_of(PROFILES, dryRun="All"), manifest("new", 200))
+    assert b'"observedGeneration":-1' in reply
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"kubeletVersions": "newest"},
+        {"rollout": {"maxUnavailable": 0}},
+        {"rollout": {"windows": [{"start": "24:00", "end": "01:00"}]}},
+    ],
+)
+def test_the_api_server_refuses_a_malformed_spec(fleet: SimulatedFleet, spec: dict) -> None:
+    with pytest.raises(RequestError, match="is invalid"):
+        fleet.apply("malformed", 200, **spec)
+
+
+def test_bad_objects_stop_no_other(fleet: SimulatedFleet) -> None:
+    deep: dict = {}
+    for _ in range(200):
+        deep = {"a": deep}
+    fleet.apply("x" * 253, config=deep, nodeNames=["nowhere"])
+    liar, *sound = fleet.add_pool("liar", 3)
+    liar.alive = False
+    lies = {"state": "Trial", "trial": {"startedAt": "0000-01-01T00:00:00Z"}}
+    fleet.client.request(
+        "PATCH",
+        path_of(NODE_CONFIGS, "liar-1", "status"),
+        {"status": lies},
+        "application/merge-patch+json",
+    )
+    assert fleet.client.list(NODE_CONFIGS).unreadable
+    fleet.apply("liar", 200)
+    fleet.await_state("liar", "NodesUnreachable")
+    assert [agent.values for agent in sound] == [{"maxPods": 200}] * 2
+    assert "nested too deeply" in fleet.await_state("x" * 253, "InvalidConfiguration").message
+
+
+def test_a_standby_takes_over_from_a_leader_that_resigns(fleet: SimulatedFleet) -> None:
+    agents = fleet.add_pool("standby", 6, shortest_trial=0.5)
+    standby = fleet.start_controller()
+    wait_for(lambda: "standing by" in standby.log.read_text(), "the second controller")
+    fleet.apply("standby", 200)
+    wait_for(lambda: agents[1].tried, "the second step")
+    fleet.controller.terminate()
+    fleet.controller = standby
+    fleet.await_state("standby", "Promoted")
+    assert ([len(agent.tried) for agent in agents], fleet.peaks["standby"]) == ([1] * 6, 1)
+    assert "assigned" in standby.log.read_text()
+
+
+def test_a_rollout_survives_a_restart_of_the_api_server(fleet: SimulatedFleet) -> None:
+    agents = fleet.add_pool("outage", 5, shortest_trial=0.5)
+    fleet.apply("outage", 200)
+    wait_for(lambda: agents[1].tried, "the second step")
+    fleet.cluster.stop_api_server()
+    fleet.cluster.start_api_server()
+    fleet.await_state("outage", "Promoted")
+    assert ([len(agent.tried) for agent in agents], fleet.peaks["outage"]) == ([1] * 5, 1)
+
+
+def test_deleting_the_crd_reverts_nothing(fleet: SimulatedFleet) -> None:
+    fleet.add_pool("kept", 2)
+    fleet.apply("kept", 200)
+    fleet.await_state("kept", "Promoted")
+    before = {each.metadata.name: each.spec for each in fleet.client.list(NODE_CONFIGS).items}
+    fleet.cluster.kubectl("delete", "crd", rbac.PROFILE_CRD)
+    assert {e.metadata.name: e.spec for e in fleet.client.list(NODE_CONFIGS).items} == before
+    assert fleet.controller.running

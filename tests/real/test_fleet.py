@@ -1,0 +1,158 @@
+"""Rollouts over four real nodes, each with its own kubelet and agent."""
+
+import json
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from kubedial.api.core import NODES, PODS
+from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.fleet.marks import CORDONED, STARTUP_TAINT
+from kubedial.kube.mirror import Mirror
+from sandbox import Sandbox
+from sandbox.node import Node
+from sandbox.waiting import wait_for
+from tests.controller.harness import Installation, manifest
+
+pytestmark = pytest.mark.real
+
+NAMES = ("n1", "n2", "n3", "n4")
+EVERY_NODE = {"nodeSelector": {}}
+
+# A fault that no check could foresee: the unit does not start the kubelet with this one value.
+REFUSING_UNIT = """\
+[Service]
+ExecStartPre=/bin/sh -c '! grep -rqs "maxPods: 66$" /etc/kubernetes/kubelet.conf.d'
+"""
+
+
+def install_agent(node: Node) -> None:
+    node.write("/etc/systemd/system/kubelet.service.d/50-refuse.conf", REFUSING_UNIT)
+    node.run("systemctl", "daemon-reload")
+    node.run("kubedial", "agent", "install")
+
+
+@pytest.fixture(scope="module")
+def fleet() -> Iterator[Installation]:
+    with Sandbox("fleet-real") as cluster, ThreadPoolExecutor() as pool:
+        installing = pool.submit(Installation, cluster)
+        nodes = cluster.add_nodes(*NAMES)
+        fleet = installing.result()
+        list(pool.map(install_agent, nodes))
+        cluster.run_pods(1)
+        fleet.await_agents(*NAMES)
+        yield fleet
+
+
+def starts(fleet: Installation) -> dict[str, int]:
+    """How often each node's kubelet has come up."""
+
+    def count(node: Node) -> int:
+        journal = node.run("journalctl", "--unit=kubelet", "--output=cat").stdout
+        return journal.count('"Started kubelet"')
+
+    return {name: count(fleet.cluster.node(name)) for name in NAMES}
+
+
+def since(before: dict[str, int], fleet: Installation) -> list[int]:
+    return [count - before[name] for name, count in starts(fleet).items()]
+
+
+def values(fleet: Installation, field: str) -> list[object]:
+    return [fleet.cluster.configz(name).get(field) for name in NAMES]
+
+
+@contextmanager
+def trials_at_once(fleet: Installation) -> Iterator[set[int]]:
+    """Every number of nodes that were on trial together, by the API server's order of events."""
+    seen: set[int] = set()
+    listed = threading.Event()
+
+    def count(_: str) -> None:
+        seen.add(sum(bool(config.status.trial) for config in mirror.snapshot().values()))
+        listed.set()
+
+    mirror = Mirror(fleet.client, NODE_CONFIGS, count)
+    mirror.start()
+    assert listed.wait(30)
+    yield seen
+    mirror.stop()
+
+
+def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Installation) -> None:
+    before, rollout = starts(fleet), {"maxUnavailable": 2}
+    with trials_at_once(fleet) as seen:
+        fleet.kubectl_apply(
+            manifest("dense", 150, rollout=rollout, **EVERY_NODE),
+            manifest("pids", config={"podPidsLimit": 4096}, rollout=rollout, **EVERY_NODE),
+        )
+        wait_for(lambda: fleet.config("n3").spec.assignment, "the rollouts to pass their canaries")
+        fleet.controller.kill()
+        fleet.controller = fleet.start_controller()
+        fleet.await_state("dense", "Promoted")
+        fleet.await_state("pids", "Promoted")
+    assert (values(fleet, "maxPods"), values(fleet, "podPidsLimit")) == ([150] * 4, [4096] * 4)
+    assert (since(before, fleet), max(seen)) == ([2] * 4, 2)
+    assert "assigned" in fleet.controller.log.read_text()
+
+
+def test_a_bad_change_disturbs_one_of_four(fleet: Installation) -> None:
+    before, known = starts(fleet), values(fleet, "maxPods")
+    bad = manifest("bad", 66, priority=9, rollout={"maxUnavailable": 4}, **EVERY_NODE)
+    result = fleet.kubedial("apply", "--yes", "-f", "-", stdin=json.dumps(bad))
+    assert result.returncode == 1
+    assert "bad Failed: failed on n1:" in result.stdout
+    assert (since(before, fleet), values(fleet, "maxPods")) == ([1, 0, 0, 0], known)
+    assert fleet.config("n1").status.state == "RolledBack"
+    fleet.cluster.kubectl("delete", "kp", "bad")
+    assert since(before, fleet) == [1, 0, 0, 0]
+    assert [pod.status.phase for pod in fleet.client.list(PODS).items] == ["Running"] * 4
+
+
+def test_a_drain_blocked_by_a_disruption_budget_holds_the_node(fleet: Installation) -> None:
+    (guarded,) = fleet.cluster.run_pods(1, ["n2"], app="db")
+    fleet.cluster.kubectl("create", "pdb", "db", "--selector=app=db", "--min-available=1")
+    config = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+    fleet.apply("pinned", config=config, nodeNames=["n2"], rollout={"drain": {"timeout": "4s"}})
+    wait_for(lambda: fleet.client.get(NODES, "n2").spec.unschedulable, "the cordon")
+    assert f"default/{guarded}" in fleet.await_state("pinned", "NodesHeld").message
+    wait_for(lambda: not fleet.client.get(NODES, "n2").spec.unschedulable, "the cordon to go")
+    assert fleet.client.get(PODS.within("default"), guarded).ready
+    assert fleet.cluster.configz("n2")["cpuManagerPolicy"] == "none"
+
+    fleet.cluster.kubectl("delete", "pdb", "db")
+    fleet.apply("pinned", config=config, nodeNames=["n2"], rollout={"drain": {}})
+    fleet.kubedial("rollout", "retry", "pinned", "--no-wait")
+    fleet.await_state("pinned", "Promoted")
+    assert fleet.cluster.configz("n2")["cpuManagerPolicy"] == "static"
+    assert fleet.client.find(PODS.within("default"), guarded) is None
+    wait_for(lambda: CORDONED not in fleet.client.get(NODES, "n2").metadata.annotations, "uncordon")
+
+
+def test_a_late_joiner_gets_the_completed_revision_not_the_one_on_trial(
+    fleet: Installation,
+) -> None:
+    late = {"nodeSelector": {"matchExpressions": [_one_of("n4", "n5")]}, "priority": 5}
+    fleet.apply("late", 120, **late)
+    fleet.await_state("late", "Promoted")
+    fleet.apply("late", 121, rollout={"soak": "1h"}, **late)
+
+    node = fleet.cluster.boot_node("n5")
+    taint = f"--register-with-taints={STARTUP_TAINT}:NoSchedule"
+    node.write("/etc/default/kubelet", f"KUBELET_EXTRA_ARGS={taint}\n")
+    node.join()
+
+    def taints() -> list[str]:
+        return [each.key for each in fleet.client.get(NODES, "n5").spec.taints]
+
+    assert STARTUP_TAINT in taints()
+    install_agent(node)
+    wait_for(lambda: STARTUP_TAINT not in taints(), "the start-up taint to go")
+    assert [fleet.cluster.configz(name)["maxPods"] for name in ("n4", "n5")] == [121, 120]
+
+
+def _one_of(*names: str) -> dict[str, object]:
+    return {"key": "kubernetes.io/hostname", "operator": "In", "values": names}
