@@ -57,6 +57,7 @@ def test_a_file_that_the_kubelet_takes_is_not_called_refused() -> None:
         ("kind: Pod\n---\nkind: Service", "configuration-not-found", "only Pod, Service"),
         ("kind: KubeletConfigration\nmaxPods: 7", "configuration-not-found", "kind: Kubelet"),
         ('KUBELET_KUBEADM_ARGS="--node-ip=::1"', "configuration-not-found", "--flags-file"),
+        ('// a\n{"kubeletconfig":{}}', "configuration-not-found", "Remove the comment"),
         ("[1, 2]", "configuration-not-found", "no kubelet configuration"),
         ("apiVersion: v1\nkind: KubeletConfiguration", "header-invalid", "v1beta1"),
         ("maxPod: 7", "field-unknown", "maxPods"),
@@ -72,7 +73,7 @@ def test_otherwise_the_cause_is_named(text: str, rule: str, words: str) -> None:
 
 
 def test_flags_files_are_split_as_systemd_does_and_ordered_as_kubeadm_does() -> None:
-    extra = "# note\r\nKUBELET_EXTRA_ARGS=--old\r\nHOME=/\r\nKUBELET_EXTRA_ARGS=--a=1 --b='x y'\r\n"
+    extra = "# note\r\nKUBELET_EXTRA_ARGS=--old\r\nHOME=/\rKUBELET_EXTRA_ARGS=--a=1 --b='x y'\r\n"
     kubeadm = 'KUBELET_KUBEADM_ARGS="--c \\\n  --d=\\"p<q r\\""'
     words = read_flags([File("extra", extra.encode()), File("kubeadm", kubeadm.encode())])
 

@@ -292,6 +292,11 @@ def test_every_error_is_reported_and_the_rest_still_loads() -> None:
     assert load_best_effort(layers, Release(1, 34)).get("port") == 1
 
 
+def test_a_release_that_we_do_not_know_may_have_new_flags_but_not_removed_ones() -> None:
+    _, new, removed = loaded("", flags="--new=1 --cloud-config=a", minor=99).findings
+    assert (new.severity, removed.severity) == ("warning", "error")
+
+
 def test_changing_a_result_leaves_the_next_one_alone() -> None:
     loaded("").values["enforceNodeAllocatable"].append("none")
     assert loaded("").get("enforceNodeAllocatable") == ["pods"]

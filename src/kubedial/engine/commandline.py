@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import msgspec
+
 from kubedial.engine import diagnoses
 from kubedial.engine.draft import Draft
 from kubedial.engine.findings import Finding, Origin
@@ -9,8 +11,9 @@ from kubedial.engine.flags import Argument, split_flags
 from kubedial.engine.flagvalues import SYNTAXES
 from kubedial.engine.layers import Layers
 from kubedial.engine.redaction import is_secret_flag
+from kubedial.engine.release import Release
 from kubedial.engine.scalars import parse_duration
-from kubedial.engine.schema import Flag, Schema, flag_releases
+from kubedial.engine.schema import Flag, flag_releases, schema_for
 
 # With a configuration file the kubelet reads its flags a second time, and then takes these
 # switches of cAdvisor's for flags that need a value.
@@ -26,8 +29,9 @@ class _Given(NamedTuple):
 
 
 class CommandLine:
-    def __init__(self, layers: Layers, schema: Schema) -> None:
-        self._layers, self._schema = layers, schema
+    def __init__(self, layers: Layers, release: Release) -> None:
+        self._layers, self._schema = layers, schema_for(release)
+        self._is_known = release == self._schema.release
         self._given: list[_Given] = []
         self.findings: list[Finding] = []
         previous: Argument | None = None
@@ -122,11 +126,15 @@ class CommandLine:
             elif near := diagnoses.nearest(name, self._schema.flags):
                 fix = f"Did you mean --{near}? Otherwise remove it."
         self._error("flag-unknown", message, fix, argument)
+        if not self._is_known and not flag_releases(name):  # A newer release may well have it.
+            self.findings[-1] = msgspec.structs.replace(self.findings[-1], severity="warning")
 
     def _stray(self, argument: Argument, previous: Argument | None, quote: bool) -> None:
         word = (argument.value or "").partition("=")[0]
         fix = "Start a flag with two dashes, and put quotes around a value that has spaces."
-        if previous and previous.bare and not word.startswith("-"):
+        if word.startswith("#"):
+            fix = "Move the comment to a line of its own: systemd passes this one on."
+        elif previous and previous.bare and not word.startswith("-"):
             fix = f"A switch takes its value only after `=`: write --{previous.name}={word}."
         message = (
             f"the kubelet takes only flags, and {repr(word) if quote else 'a word'} is not one"

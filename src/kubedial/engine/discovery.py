@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import msgspec
 
-from kubedial.engine import diagnoses
+from kubedial.engine import diagnoses, tables
 from kubedial.engine.decoding import fold
 from kubedial.engine.documents import (
     Document,
     DocumentError,
+    Duplicate,
     Node,
     read_documents,
     read_text,
     starts_as_json,
 )
-from kubedial.engine.documents.text import PLACEHOLDER, PLACEHOLDER_FIX
+from kubedial.engine.documents.text import PLACEHOLDER, PLACEHOLDER_FIX, likely_fix
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.layers import File
 from kubedial.engine.reading import HEADER, KIND, Found, check_header
-from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
 
 # Where /configz, OpenShift, eksctl, nodeadm and Talos keep a configuration that may lack a header.
 _WRAPPER_KEYS = (
@@ -31,7 +31,7 @@ _WRAPPER_KEYS = (
     ("kubelet", "config"),
     ("kubelet", "extraConfig"),
 )
-_LITERAL_BLOCK = re.compile(r"\|[^\n]*\n\s*?( *)\S")
+_LITERAL_BLOCK = re.compile(r"\|[^\n]*\n(?:[ \t\r]*+\n)*+( *)")
 
 
 class Discovery(NamedTuple):
@@ -48,6 +48,8 @@ def discover(file: File) -> list[Discovery]:
     try:
         documents = read_documents(file)
         found = [each for document in documents for each in _Search(file, document).top()]
+        if not found and documents and _looks_like_misspelt_fields(documents[0].root):
+            found = [_Search(file, documents[0]).fragment()]
         if not found:
             raise _nothing_found(file, documents)
     except DocumentError as error:
@@ -69,9 +71,12 @@ class _Search:
         if root.get("kind") == KIND:
             yield self._found(root, (), "" if root.get("apiVersion") else "it has no apiVersion")
         elif root.get("kind") is None and _looks_like_fields(root):
-            yield self._found(root, (), "it lacks the apiVersion and kind header")
+            yield self.fragment()
         else:
             yield from self._within(root, ())
+
+    def fragment(self) -> Discovery:
+        return self._found(self._document.root, (), "it lacks the apiVersion and kind header")
 
     def _within(self, node: Node, path: FieldPath) -> Iterator[Discovery]:
         if node.get("kind") == "KubeletProfile":
@@ -126,14 +131,21 @@ class _Search:
     def _text(self) -> str:
         return read_text(self._file, "replace")
 
+    @functools.cached_property
+    def _duplicates_below(self) -> dict[FieldPath, list[Duplicate]]:
+        below: dict[FieldPath, list[Duplicate]] = {}
+        for duplicate in self._document.duplicates:
+            for depth in range(len(duplicate.path)):
+                below.setdefault(duplicate.path[:depth], []).append(duplicate)
+        return below
+
     def _found(self, node: Node, path: FieldPath, refusal: str) -> Discovery:
         if not isinstance(node.value, dict):
             problem = f"{'.'.join(path)} must be a mapping of fields"
             raise DocumentError(node.origin, problem, "Indent the fields below it.", "wrong-type")
         duplicates = tuple(
             msgspec.structs.replace(duplicate, path=duplicate.path[len(path) :])
-            for duplicate in self._document.duplicates
-            if duplicate.path[: len(path)] == path and duplicate.path != path
+            for duplicate in self._duplicates_below.get(path, ())
         )
         header = {name: node.find(name) or Node(HEADER[name], node.origin) for name in HEADER}
         found = Found(
@@ -168,12 +180,19 @@ def _nested(path: FieldPath) -> str:
 def _looks_like_fields(node: Node) -> bool:
     if not isinstance(node.value, dict) or any(node.find(*keys) for keys in _WRAPPER_KEYS):
         return False
-    fields = schema_for(DEFAULT_RELEASE).root.fields
-    if node.get("apiVersion") == HEADER["apiVersion"] or set(map(fold, fields)) & set(
-        map(fold, node.value)
-    ):
-        return True
-    return any(diagnoses.nearest(key, fields) for key in list(node.value)[:10])
+    has_field = not _field_names().isdisjoint(map(fold, node.value))
+    return has_field or node.get("apiVersion") == HEADER["apiVersion"]
+
+
+def _looks_like_misspelt_fields(node: Node) -> bool:
+    keys = list(node.value) if isinstance(node.value, dict) and "kind" not in node.value else []
+    return any(diagnoses.nearest(key, _field_names()) for key in keys[:10])
+
+
+@functools.cache
+def _field_names() -> frozenset[str]:
+    """Of any release."""
+    return frozenset(fold(row[0]) for row in tables.rows("fields", 5))
 
 
 def _nothing_found(file: File, documents: list[Document]) -> DocumentError:
@@ -185,7 +204,7 @@ def _nothing_found(file: File, documents: list[Document]) -> DocumentError:
         d.root.get("kind") for d in documents if isinstance(d.root.get("kind"), str)
     )
     text = read_text(file, "replace")
-    if re.search(r"(?m)^\s*(\w+=[\"']?)?--\w", text):
+    if re.search(r"(?m)^[ \t]*(\w+=[\"']?)?--\w", text):
         fix = "These look like flags: give the file as --flags-file."
     elif not kinds and PLACEHOLDER.search(text):
         fix = PLACEHOLDER_FIX
@@ -193,6 +212,8 @@ def _nothing_found(file: File, documents: list[Document]) -> DocumentError:
         diagnoses.nearest(kind, [KIND]) and kind.lower().startswith("kubel") for kind in kinds
     ):
         fix = f"Write `kind: {KIND}`."
+    elif not kinds:
+        fix = likely_fix(text, documents[0].root.origin, fix)
     holds = f", only {', '.join(list(kinds)[:8])}" if kinds else ""
     problem = f"the file holds no kubelet configuration{holds}"
     return DocumentError(whole, problem, fix, "configuration-not-found")

@@ -57,7 +57,7 @@ def _value(assignment: re.Match[str]) -> str:
 
 def _variables(file: File) -> Iterator[tuple[str, list[Word]]]:
     line = 1
-    for match in _LINE.finditer(read_text(file).replace("\r\n", "\n")):
+    for match in _LINE.finditer(re.sub("\r\n?", "\n", read_text(file))):
         origin = Origin("file", file.path, line)
         if match["other"] or (match["bare"] or "").startswith(("'", '"')):
             raise _malformed(origin, match[0])

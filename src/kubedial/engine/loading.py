@@ -32,7 +32,7 @@ def load(layers: Layers, release: Release) -> Effective:
 
 def load_best_effort(layers: Layers, release: Release) -> Effective:
     """Like `load`, but leaves out what cannot be loaded, and has the errors among its findings."""
-    return _Loader(layers, schema_for(release)).run(release)
+    return _Loader(layers, release).run()
 
 
 def drop_ins_in_order(folder: DropInFolder) -> tuple[list[File], list[Skipped]]:
@@ -48,14 +48,14 @@ def drop_ins_in_order(folder: DropInFolder) -> tuple[list[File], list[Skipped]]:
 
 
 class _Loader:
-    def __init__(self, layers: Layers, schema: Schema) -> None:
-        self._layers, self._schema = layers, schema
-        self._command_line = CommandLine(layers, schema)
+    def __init__(self, layers: Layers, release: Release) -> None:
+        self._layers, self._release, self._schema = layers, release, schema_for(release)
+        self._command_line = CommandLine(layers, release)
         self._findings: list[Finding] = []
         self._early_gates: list[tuple[str, Setting]] = []
 
-    def run(self, release: Release) -> Effective:
-        layers, schema = self._layers, self._schema
+    def run(self) -> Effective:
+        layers, release, schema = self._layers, self._release, self._schema
         if release != schema.release:
             self._findings.append(_unknown_release(release, schema.release))
         draft = self._from_config(layers.config) if layers.config else self._without_config()
@@ -118,7 +118,7 @@ class _Loader:
         # Here, unlike in the end, a file's gates beat the flag's.
         gates = resolve_gates(self._schema, self._command_line.gates(), draft.entries(*_GATES))
         defaults.apply_defaults(draft, self._schema, gates)
-        if self._schema.release >= defaults.DEFAULTS_READ_GATES:
+        if self._release >= defaults.DEFAULTS_READ_GATES and self._release == self._schema.release:
             self._early_gates += draft.maps.get(_GATES, {}).items()
 
     def _bad_early_gates(self, final: dict[str, bool]) -> list[Finding]:

@@ -33,6 +33,8 @@ _MENTION = re.compile(f"{_HEADERS.pattern}|{_URL.pattern.removeprefix('(?i)')}")
 _USER = re.compile(r"^([A-Za-z][\w+.-]*://|)(?:[^/:]*+:(?!//).*|[^/?#]*)@")
 _AFTER_HEADER_NAME = re.compile(r"(?<=[:\s]).+", re.DOTALL)
 _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&]*=|)[^&]+")
+_LONGEST_GAP = 1000
+"""Between a key and its value."""
 _PROPERTIES = re.compile(r"^(?:[&!]\S*\s+)*")
 _BEFORE_COMMENT = re.compile(r"""(?:[^#'"]|(?<=\S)#|'[^']*+'|"(?:[^"\\]|\\.)*+")*+#""")
 _LEADING_KEY = re.compile(r"""[\s#{,]*["']?(\w+)["']?\s*:""")
@@ -182,7 +184,8 @@ def _secrets(node: Node, path: FieldPath, text: str) -> Iterator[tuple[int, int,
         for key, last in node.value.items():
             safe_key = redact_path((*path, key))[-1]
             for member in last.with_shadowed():
-                if safe_key != key and (at := text.rfind(key, 0, member.start or None)) >= 0:
+                nearby = max(member.start - len(key) - _LONGEST_GAP, 0)
+                if safe_key != key and (at := text.rfind(key, nearby, member.start)) >= 0:
                     yield at, at + len(key), safe_key
                 yield from _secrets(member, (*path, key), text)
         return

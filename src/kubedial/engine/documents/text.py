@@ -24,6 +24,7 @@ _CAUSES = (
     (PLACEHOLDER.pattern, PLACEHOLDER_FIX),
     (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict, and remove its markers."),
     (r"^\s*```", "Remove the Markdown fence around the configuration."),
+    (r"^\s*(//|/\*)", "Remove the comment: JSON has none, and YAML's start with #."),
     (r"^ *\t", "Indent with spaces: YAML forbids tabs."),
     ("[\xa0\u200b\u3000]", "Replace the no-break or invisible space with a plain one."),
     ("[\u2018\u2019\u201c\u201d]", "Replace the typographic quotes with plain ones."),

@@ -20,7 +20,7 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     """In a mapping, where its key is."""
     start: int = 0
     end: int = 0
-    """A scalar's extent in the file's text, in characters."""
+    """Where the value starts in the file's text, in characters, and where a scalar ends."""
     shadowed: "Node | None" = None
     """What the same mapping gave for the same key before."""
 

@@ -144,7 +144,7 @@ class _Reader:
         self._flow_level += bool(event.flow_style)
         value = self._mapping(path) if type(event) is yaml.MappingStartEvent else self._list(path)
         self._flow_level -= bool(event.flow_style)
-        return Node(value, origin)
+        return Node(value, origin, event.start_mark.index)
 
     def _reach(self, depth: int, origin: Origin) -> None:
         self._deepest = max(self._deepest, depth)
