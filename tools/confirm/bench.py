@@ -22,7 +22,8 @@ _STATE = "/var/lib/kubelet"
 
 # The plugin manager is the last thing that the kubelet starts, after all its late checks.
 _RUN = r"""
-KUBELET_CONFIG_DROPIN_DIR_ALPHA=1 "$@" > /case/log 2>&1 &
+: > /case/log
+KUBELET_CONFIG_DROPIN_DIR_ALPHA=1 "$@" >> /case/log 2>&1 &
 verdict=hangs
 for _ in $(seq 600); do
     kill -0 $! 2> /dev/null || break
@@ -191,7 +192,8 @@ class Bench:
         return verdict, last_words.strip()
 
     def _validate(self, case: Case, release: Release, facts: object = None) -> set[str]:
-        command = (sys.executable, "-m", "kubedial", "validate", f"--kubelet-version={release}")
+        python = (sys.executable, "-X", "pycache_prefix=/case/bytecode")
+        command = (*python, "-m", "kubedial", "validate", f"--kubelet-version={release}")
         options = ("--output=json", "--facts=-" if facts else "--host", "--", *_FLAGS, *case.flags)
         done = self._node.run(*command, *options, input=json.dumps(facts), check=False)
         assert done.stdout, done.stderr
