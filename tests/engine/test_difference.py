@@ -22,6 +22,7 @@ def changes(before: Effective, after: Effective) -> dict[str, tuple[Any, Any]]:
         (loaded(), loaded(syncFrequency="60s", maxPods=0, featureGates={"MemoryQoS": False})),
         (loaded(), loaded("--root-dir=/var/lib/kubelet", "--config-dir=/d", "--node-labels=")),
         (loaded(), loaded(logging={"flushFrequency": 5 * 10**9})),
+        (loaded(), loaded(memorySwap={"swapBehavior": "NoSwap"})),
         (loaded(maxPods=7), loaded("--max-pods=7")),
         (loaded(seccompDefault=True), loaded("--seccomp-default")),
         (loaded(kubeReserved={"cpu": "0.5"}), loaded(kubeReserved={"cpu": "500m"})),

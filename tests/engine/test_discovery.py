@@ -42,7 +42,7 @@ def test_the_configuration_is_found_with_its_lines(text: str, line: int, column:
     assert (effective.get("maxPods"), origin.line, origin.column) == (7, line, column)
     assert effective.findings == ()
     [found] = discover(File("f", text.encode()))
-    assert found.refusal or found.profile is not None
+    assert bool(found.refusal) == (found.profile is None)
 
 
 def test_a_file_that_the_kubelet_takes_is_not_called_refused() -> None:

@@ -108,6 +108,8 @@ def _meaning(path: FieldPath, value: Any) -> Any:
         return "" if value == "false" else value
     if value is None or (name in _THRESHOLDS and value in ("0%", "100%")):
         return None
+    if path == ("memorySwap", "swapBehavior") and value == "NoSwap":
+        return None
     if name in _SETS:
         return frozenset(value)
     with contextlib.suppress(ValueError):

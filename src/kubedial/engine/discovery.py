@@ -54,10 +54,12 @@ def discover(file: File) -> list[Discovery]:
             raise _nothing_found(file, documents)
     except DocumentError as error:
         return [Discovery(Found(file.path, file.content, findings=(error.finding,)))]
+    if found[0].refusal or found[0].profile is not None:
+        return found
     first = found[0].file.document
-    if first and first.root is not documents[0].root and not found[0].refusal:
+    if first and first.root is not documents[0].root:
         found[0] = found[0]._replace(refusal="its first document is not the configuration")
-    elif starts_as_json(file) and not documents[0].is_json and not found[0].refusal:
+    elif starts_as_json(file) and not documents[0].is_json:
         found[0] = found[0]._replace(refusal="it starts with `{` but is not strict JSON")
     return found
 

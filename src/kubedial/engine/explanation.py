@@ -12,7 +12,7 @@ from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.layers import Layers, Skipped
 from kubedial.engine.loading import drop_ins_in_order
 from kubedial.engine.redaction import redact_flag, redact_path, redact_value
-from kubedial.engine.schema import Change, Field, Schema, field_releases, schema_for
+from kubedial.engine.schema import Change, Field, Schema, field_releases, gate_releases, schema_for
 from kubedial.errors import UsageError
 
 
@@ -105,7 +105,9 @@ def _leaves(values: dict[str, Any], parent: FieldPath = ()) -> list[tuple[FieldP
 
 def describe(schema: Schema, path: FieldPath) -> Description:
     """What the field at `path` is, whatever any file says of it."""
-    field = schema.field(path) or _item_field(schema, path)
+    parent = schema.field(path[:-1])
+    # A list is set whole, so its items are not fields; but the fields of an item are.
+    field = _item_field(schema, path) if parent and parent.kind == "list" else schema.field(path)
     if field is None or (path[0] == "featureGates" and path[1:] and path[1] not in schema.gates):
         raise _no_such_field(schema, path)
     default, note = _default(schema, field, path)
@@ -149,7 +151,8 @@ def _default(schema: Schema, field: Field, path: FieldPath) -> tuple[Any, str]:
 
 def _no_such_field(schema: Schema, path: FieldPath) -> UsageError:
     name = format_path(path)
-    if path[0] != "featureGates" and (releases := field_releases(path)):
+    releases = gate_releases(path[-1]) if path[0] == "featureGates" else field_releases(path)
+    if releases and schema.release not in releases:
         when = diagnoses.span(releases, schema.release)
         fix = "Choose the release with --kubelet-version."
         return UsageError(f"kubelet {schema.release} has no {name}, which {when}", fix)

@@ -58,6 +58,8 @@ def read_drop_ins(path: str) -> DropInFolder:
     skipped: list[Skipped] = []
     try:
         mode = os.lstat(path).st_mode
+        if stat.S_ISREG(mode) and not root.endswith(DROP_IN_SUFFIX):
+            return DropInFolder(root, skipped=(Skipped(root, "it is not a folder"),))
         pending, size = [(root, stat.S_ISDIR(mode))], 0
         while pending:
             entry, is_folder = pending.pop()
