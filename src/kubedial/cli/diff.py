@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from kubedial.cli.inputs import Input, InputCommand, InputOptions, input_options
+from kubedial.cli.inputs import Input, InputCommand, InputOptions, input_options, node_options
 from kubedial.cli.results import NEEDS, dim, load_input, output_option, print_table, show
 from kubedial.cli.terminal import print_data, printable, styled
 from kubedial.engine.difference import Change, diff
@@ -27,11 +27,13 @@ _COLOURS = {"new-pods": "cyan", "drain": "yellow", "reboot": "red", "never": "re
 @click.command("diff", cls=InputCommand)
 @click.argument("files", nargs=-1, metavar="[BEFORE] [AFTER]")
 @input_options
+@node_options
 @click.option("--to-config", metavar="FILE", help="The base file afterwards.")
 @click.option("--to-config-dir", metavar="DIR", help="The folder of drop-ins afterwards.")
 @click.option("--to-flags-file", metavar="FILE", multiple=True, help="The flags files afterwards.")
 @click.option("--to-flags", metavar="FLAGS", help="Afterwards, these in place of those after --.")
 @click.option("--to-kubelet-version", metavar="RELEASE", help="The release afterwards.")
+@click.option("--to-node", metavar="NAME", help="With --node, the node to compare it with.")
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if anything differs.")
 @output_option("text", "json", "yaml")
 def command(
@@ -40,13 +42,15 @@ def command(
     """Compare effective values, and say what each change needs.
 
     Give two files, or one input and the --to-* options that say how the other differs. Values that
-    change by themselves are shown; a mere change of spelling is not.
+    change by themselves are shown; a mere change of spelling is not. --node alone shows what
+    profiles have changed on that node.
 
     \b
     Examples:
       kubedial diff old.yaml new.yaml
       kubedial diff config.yaml --kubelet-version 1.33 --to-kubelet-version 1.34
       kubedial diff --config config.yaml --to-config-dir conf.d
+      kubedial diff --node worker-7 --to-node worker-8
     """
     old, new = _sides(inputs, _afterwards(inputs, to), files)
     before = load_input(old)
@@ -78,17 +82,25 @@ def _afterwards(inputs: InputOptions, to: dict[str, Any]) -> InputOptions:
         "flags": words,
         "release": Release.parse(version) if version else None,
     }
+    if inputs.node:
+        name, release = to["to_node"] or inputs.node.name, changed["release"] or inputs.node.release
+        changed["node"] = msgspec.structs.replace(inputs.node, name=name, release=release)
+    elif to["to_node"]:
+        raise UsageError("--to-node has nothing to be compared with", "Give --node too.")
     return msgspec.structs.replace(inputs, **{k: v for k, v in changed.items() if v is not None})
 
 
 def _sides(
     before: InputOptions, after: InputOptions, files: tuple[str, ...]
 ) -> tuple[Input, Input]:
+    if before.node and before == after and not files:
+        own = msgspec.structs.replace(before.node, profiles=False)
+        return msgspec.structs.replace(before, node=own).read_one(None), after.read_one(None)
     if len(files) == 2 and files != ("-", "-"):
         return before.read_one(files[0]), after.read_one(files[1])
     if len(files) == 1 and before.config and after.config == before.config:
         return before.read_one(None), msgspec.structs.replace(after, config=None).read_one(files[0])
-    if len(files) > 1 or before == after:
+    if len(files) > 1 or (before == after and not before.node):
         raise UsageError(
             "diff needs two things to compare",
             "Give two files, or one input and --to-kubelet-version or another --to-* option.",

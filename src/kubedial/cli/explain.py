@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import click
 
-from kubedial.cli.inputs import InputCommand, InputOptions, input_options
+from kubedial.cli.inputs import InputCommand, InputOptions, input_options, node_options
 from kubedial.cli.results import NEEDS, dim, load_input, output_option, print_table, show
 from kubedial.cli.terminal import print_data, printable, styled
 from kubedial.engine.explanation import Description, Explanation, Value, describe, explain
@@ -21,6 +21,7 @@ _TEXT_WIDTH = 88
 @click.command("explain", cls=InputCommand)
 @click.argument("arguments", nargs=-1, metavar="[FIELD] [FILE]")
 @input_options
+@node_options
 @output_option("text", "json", "yaml")
 def command(inputs: InputOptions, arguments: tuple[str, ...], output: str) -> None:
     """Show which file, flag or default set each value, and what it overrode.
@@ -33,6 +34,7 @@ def command(inputs: InputOptions, arguments: tuple[str, ...], output: str) -> No
       kubedial explain --config config.yaml --config-dir conf.d
       kubedial explain evictionHard.memory.available config.yaml
       kubedial explain cpuManagerPolicy
+      kubedial explain maxPods --node worker-7
     """
     schema = schema_for(inputs.release)
     field, file = _field_and_file(arguments, schema)

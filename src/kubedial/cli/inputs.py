@@ -9,9 +9,11 @@ from typing import Any
 import click
 import msgspec
 
+from kubedial.cli.cluster import cluster_options
 from kubedial.cli.terminal import print_note
 from kubedial.engine.discovery import Discovery, discover
 from kubedial.engine.envfiles import read_flags
+from kubedial.engine.findings import FieldPath
 from kubedial.engine.flags import flag_value
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.reading import HEADER
@@ -35,6 +37,17 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     release: Release
     profile: str | None = None
     """The name of the KubeletProfile that it is. Its config is then a drop-in over defaults."""
+    set_by: dict[FieldPath, str] = {}
+    """For a live node: the profile behind each value of kubedial's drop-in."""
+
+
+class NodeSource(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    kubeconfig: str | None
+    context: str | None
+    release: Release | None
+    """In place of the node's own."""
+    profiles: bool = True
 
 
 class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,6 +58,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
     flags_files: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     release: Release = DEFAULT_RELEASE
+    node: NodeSource | None = None
 
     def read_all(self, files: tuple[str, ...]) -> Iterator[Input]:
         """An input for each configuration in the positional files, or else for the options alone.
@@ -65,6 +79,13 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
                 yield self._input(discovery, shared, alone=len(found) == 1)
 
     def read_one(self, file: str | None) -> Input:
+        if self.node:
+            if file or self.config or self.config_dir or self.flags or self.flags_files:
+                fix = "Give one of the two. `kubedial plan` shows a profile's effect on nodes."
+                raise UsageError("both --node and a file or flag name the input", fix)
+            from kubedial.cli.node_input import read_node  # Files need no HTTP client.
+
+            return read_node(self.node)
         first, *others = self.read_all(() if file is None else (file,))
         if others:
             names = ", ".join(each.name for each in [first, *others][:8])
@@ -89,7 +110,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             drop_ins=read_drop_ins(folder) if folder else None,
             flags=flags,
             flag_lines=tuple((word.file, word.line) for word in words),
-            working_directory=str(Path.cwd()),
+            working_directory=_working_directory(),
         )
 
     def _input(self, discovery: Discovery, shared: Layers, alone: bool) -> Input:
@@ -103,6 +124,13 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             folder = msgspec.structs.replace(others, files=(*others.files, file))
             layers = msgspec.structs.replace(shared, config=_DEFAULT_CONFIG, drop_ins=folder)
         return Input(name=name, layers=layers, release=self.release, profile=discovery.profile)
+
+
+def _working_directory() -> str:
+    try:
+        return str(Path.cwd())
+    except FileNotFoundError:
+        raise UsageError("the working directory no longer exists", "Change to another.") from None
 
 
 def read_named(path: str) -> File:
@@ -119,6 +147,8 @@ def read_named(path: str) -> File:
         return pipes[path]
     except OSError:
         return read_file(path)
+    except RuntimeError:  # click's word for a closed standard input.
+        return File(STDIN, unreadable="it is closed")
 
 
 class InputCommand(click.Command):
@@ -126,7 +156,10 @@ class InputCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
-        ctx.meta[_KUBELET_FLAGS] = tuple(args[split + 1 :])
+        flags = args[split + 1 :]
+        if flags and not flags[0].startswith("-") and Path(flags[0]).name == "kubelet":
+            del flags[0]  # A whole command line, pasted from ps.
+        ctx.meta[_KUBELET_FLAGS] = tuple(flags)
         try:
             return super().parse_args(ctx, args[:split])
         except click.NoSuchOption as error:
@@ -178,3 +211,26 @@ def input_options(function: Callable[..., None]) -> Callable[..., None]:
         function(inputs=inputs, **others)
 
     return with_inputs
+
+
+def node_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Below `input_options`, this lets the input be a live node."""
+
+    @click.option("--node", metavar="NAME", help="A node of the cluster, with its active profiles.")
+    @cluster_options
+    @functools.wraps(function)
+    def with_node(
+        inputs: InputOptions,
+        node: str | None,
+        kubeconfig: str | None,
+        context: str | None,
+        **others: Any,
+    ) -> None:
+        if node:
+            how = click.get_current_context().get_parameter_source("kubelet_version")
+            release = None if how is click.core.ParameterSource.DEFAULT else inputs.release
+            source = NodeSource(name=node, kubeconfig=kubeconfig, context=context, release=release)
+            inputs = msgspec.structs.replace(inputs, node=source)
+        function(inputs=inputs, **others)
+
+    return with_node

@@ -2,7 +2,7 @@
 
 import click
 
-from kubedial.cli.inputs import InputCommand, InputOptions, input_options
+from kubedial.cli.inputs import InputCommand, InputOptions, input_options, node_options
 from kubedial.cli.results import load_input, output_option
 from kubedial.cli.terminal import print_data, print_note
 from kubedial.engine.reading import HEADER
@@ -13,6 +13,7 @@ from kubedial.engine.validation import check
 @click.command("render", cls=InputCommand)
 @click.argument("file", required=False)
 @input_options
+@node_options
 @output_option("yaml", "json")
 def command(inputs: InputOptions, file: str | None, output: str) -> None:
     """Print the effective configuration, as /configz would show it.
@@ -23,6 +24,7 @@ def command(inputs: InputOptions, file: str | None, output: str) -> None:
     \b
     Examples:
       kubedial render config.yaml
+      kubedial render --node worker-7
       kubedial render --config config.yaml --config-dir conf.d -- --max-pods=50
     """
     source = inputs.read_one(file)

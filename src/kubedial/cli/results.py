@@ -9,6 +9,7 @@ import click
 
 from kubedial.cli.inputs import Input
 from kubedial.cli.terminal import print_note, printable, styled
+from kubedial.engine.dropin import attributed
 from kubedial.engine.effective import Effective
 from kubedial.engine.findings import Finding
 from kubedial.engine.loading import load_best_effort
@@ -57,7 +58,7 @@ def load_input(source: Input, already_said: Sequence[Finding] = ()) -> Effective
         print_note(
             f"kubelet {schema.release} is known from its source, not checked against a binary"
         )
-    return effective
+    return attributed(effective, source.layers, source.set_by)
 
 
 def _print_finding(finding: Finding) -> None:

@@ -50,6 +50,10 @@ def read_profile(client: Client, name: str) -> KubeletProfile:
     raise KubedialError(f"there is no profile {name!r}", fix)
 
 
+def no_such_node(name: str) -> KubedialError:
+    return KubedialError(f"there is no node {name!r}", "`kubectl get nodes` lists them.")
+
+
 def read_lease(client: Client) -> Lease | None:
     return client.find(LEASES.within(NAMESPACE), CONTROLLER)
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 import msgspec
 
+from kubedial.engine.effective import Effective, Setting
 from kubedial.engine.emit import to_yaml
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
@@ -120,3 +121,25 @@ def with_drop_in(layers: Layers, text: str | None) -> Layers:
     if text is not None:
         files += (File(path, text.encode()),)
     return msgspec.structs.replace(layers, drop_ins=msgspec.structs.replace(folder, files=files))
+
+
+def attributed(
+    effective: Effective, layers: Layers, profiles: Mapping[FieldPath, str]
+) -> Effective:
+    """The same, with each value that comes from our drop-in naming its profile."""
+    ours = drop_in_path(layers)
+
+    def named(path: FieldPath, setting: Setting) -> Setting:
+        if setting.origin.source != ours:
+            return setting
+        # Unsetting a map is one value of ours, and a word on each of its entries.
+        found = (profiles[path[:n]] for n in range(len(path), 0, -1) if path[:n] in profiles)
+        return Setting(
+            setting.value, msgspec.structs.replace(setting.origin, profile=next(found, ""))
+        )
+
+    history = {
+        path: tuple(named(path, setting) for setting in settings)
+        for path, settings in effective.history.items()
+    }
+    return msgspec.structs.replace(effective, history=history)

@@ -16,10 +16,14 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     column: int | None = None
     file: str = ""
     """For a flag, the environment file that it was read from. `line` is then a line of that."""
+    profile: str = ""
+    """For a value in kubedial's own drop-in, the KubeletProfile behind it."""
 
     def __str__(self) -> str:
         """As messages name it: `config.yaml:12`, `--max-pods` or `default`."""
         line = f":{self.line}" if self.line else ""
+        if self.profile:
+            return f"profile {self.profile}"
         if self.kind == "default":
             return f"default ({self.source})" if self.source else "default"
         return f"{self.source} ({self.file}{line})" if self.file else self.source + line
