@@ -1,15 +1,9 @@
 """Nodes with no machine behind them, as large as real ones, for a real API server."""
 
-from pathlib import Path
 from typing import Any
 
-import yaml
-
-from kubedial.api.meta import NAMESPACE
-from kubedial.api.rbac import CONTROLLER
 from kubedial.api.report import Report, ReportedFile, ReportedFolder, ReportedLayers
 from kubedial.engine.facts import HostFacts
-from sandbox import Sandbox
 
 VERSION = "v1.34.3"
 
@@ -115,14 +109,17 @@ def report(number: int = 0, *flags: str) -> Report:
     return Report(kubelet_version=VERSION, layers=layers, facts=facts)
 
 
-def install(cluster: Sandbox) -> Path:
-    """Apply the manifests. Returns a kubeconfig with only the controller's own rights."""
-    manifests = cluster.run("kubedial", "manifests", "--no-controller").stdout
-    cluster.kubectl("apply", "--filename=-", input=manifests)
-    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
-    config = yaml.safe_load(cluster.kubeconfig.read_text())
-    token = cluster.kubectl("create", "token", CONTROLLER, f"--namespace={NAMESPACE}")
-    config["users"][0]["user"] = {"token": token.strip()}
-    path = cluster.folder / "controller.kubeconfig"
-    path.write_text(yaml.safe_dump(config))
-    return path
+def pod_object(node: str, index: int) -> dict[str, Any]:
+    container = {
+        "name": "service",
+        "image": f"registry.example/team-{index}/service-{index}:v1.2.3",
+        "resources": {"requests": {"cpu": "250m", "memory": "512Mi"}},
+    }
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"service-{index}"}
+    return {
+        "metadata": {
+            "name": f"service-{index}-{node}",
+            "ownerReferences": [owner | {"uid": f"simulated-{index}", "controller": True}],
+        },
+        "spec": {"nodeName": node, "containers": [container]},
+    }

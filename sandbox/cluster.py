@@ -133,6 +133,10 @@ class Sandbox:
         """Return once it is ready."""
         self._control_plane.start_api_server()
 
+    def stop_controllers(self) -> None:
+        """End the controller manager and the scheduler, for good."""
+        self._control_plane.stop_controllers()
+
     @property
     def nodes(self) -> list[Node]:
         """Every node, by name."""

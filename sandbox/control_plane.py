@@ -106,6 +106,10 @@ class ControlPlane:
     def stop_api_server(self) -> None:
         self._footprint.daemon("kube-apiserver").kill()
 
+    def stop_controllers(self) -> None:
+        for name in ("kube-controller-manager", "kube-scheduler"):
+            self._footprint.daemon(name).kill()
+
     def get(self, path: str) -> str | None:
         """The API server's answer, if it gives a good one. Far cheaper to poll than kubectl."""
         tls = ssl.create_default_context(cafile=self._pki / "ca.crt")

@@ -1,0 +1,1 @@
+"""Each claim of speed or size, measured beside its baseline."""
