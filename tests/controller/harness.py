@@ -1,4 +1,4 @@
-"""A real API server and the real controller, with simulated agents on Nodes that have no machine."""
+"""A real API server and the real controller, with real or simulated nodes."""
 
 import contextlib
 import json
@@ -17,8 +17,8 @@ from kubedial.cli.profile_view import view_of
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError
 from kubedial.kube.mirror import Mirror
-from sandbox import Sandbox
-from sandbox.processes import Daemon, Result
+from sandbox import Sandbox, product
+from sandbox.processes import Result
 from sandbox.waiting import wait_for
 from tests.fleet.simulation import Agent
 
@@ -38,14 +38,9 @@ class Installation:
     def __init__(self, cluster: Sandbox) -> None:
         self.cluster = cluster
         self.client = Client.connect(str(cluster.kubeconfig))
-        self._kubeconfig = simulated.install(cluster)
-        self._started = 0
-        self.controller = self.start_controller()
-
-    def start_controller(self) -> Daemon:
-        self._started += 1
-        argv = ("kubedial", "controller", f"--kubeconfig={self._kubeconfig}")
-        return self.cluster.spawn(f"controller-{self._started}", *argv)
+        product.install_crds(cluster)
+        self.controller = product.start_controller(cluster)
+        self.controller_kubeconfig = cluster.folder / "kubedial-controller.conf"
 
     def kubedial(self, *args: object, stdin: str = "") -> Result:
         return self.cluster.run("kubedial", *map(str, args), input=stdin, check=False)

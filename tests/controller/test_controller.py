@@ -146,6 +146,18 @@ def test_the_api_server_refuses_a_malformed_spec(fleet: SimulatedFleet, spec: di
         fleet.apply("malformed", 200, **spec)
 
 
+def test_server_side_apply_can_empty_a_map(fleet: SimulatedFleet) -> None:
+    none = {"kubeletVersions": "0.1"}
+    fleet.apply("emptied", 200, rollout={"drain": {"timeout": "1m"}}, **none)
+    fleet.apply("emptied", config={}, nodeSelector={}, rollout={"drain": {}}, **none)
+    spec = fleet.profile("emptied").spec
+    assert (spec.config, spec.node_selector.match_labels, spec.rollout.drain.timeout) == (
+        {},
+        {},
+        "10m",
+    )
+
+
 def test_bad_objects_stop_no_other(fleet: SimulatedFleet) -> None:
     deep: dict = {}
     for _ in range(200):
@@ -169,7 +181,9 @@ def test_bad_objects_stop_no_other(fleet: SimulatedFleet) -> None:
 
 def test_a_standby_takes_over_from_a_leader_that_resigns(fleet: SimulatedFleet) -> None:
     agents = fleet.add_pool("standby", 6, shortest_trial=0.5)
-    standby = fleet.start_controller()
+    standby = fleet.cluster.spawn(
+        "standby", "kubedial", "controller", f"--kubeconfig={fleet.controller_kubeconfig}"
+    )
     wait_for(lambda: "standing by" in standby.log.read_text(), "the second controller")
     fleet.apply("standby", 200)
     wait_for(lambda: agents[1].tried, "the second step")

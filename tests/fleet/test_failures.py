@@ -149,6 +149,12 @@ def test_a_rejected_revision_reaches_no_node_and_stops_no_other_profile(spec: di
     assert (world.ready().reason, world.conditions()) == ("InvalidConfiguration", {"Stalled"})
 
 
+def test_a_gate_that_no_release_knows_can_be_unset() -> None:
+    world = World(1)
+    world.apply(unset=["featureGates.LongGone"])
+    assert world.run().agents["n1"].values == {"featureGates": {"LongGone": None}}
+
+
 def test_an_acknowledged_rule_does_not_reject() -> None:
     world = World(1)
     world.apply(config={"fieldOfTheFuture": 1}, acknowledge=["field-unknown"])

@@ -190,7 +190,8 @@ def test_a_node_held_for_one_profile_still_takes_another() -> None:
     world.agents["n1"].hold = CROWDED
     world.apply("a", 200)
     world.settle().apply("b", config={"podPidsLimit": 5}, rollout={"drain": {}})
-    assert world.run(2 * SOAK).agents["n1"].values == {"podPidsLimit": 5}
+    assert world.run(SOAK).agents["n1"].values == {"podPidsLimit": 5}
+    assert world.configs["n1"].status.state == "Held"
     assert (world.ready("a").reason, world.ready("b").reason) == ("NodesHeld", "Promoted")
 
 

@@ -1,5 +1,6 @@
 """Rollouts over four real nodes, each with its own kubelet and agent."""
 
+import functools
 import json
 import threading
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from kubedial.api.core import NODES, PODS
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.fleet.marks import CORDONED, STARTUP_TAINT
 from kubedial.kube.mirror import Mirror
-from sandbox import Sandbox
+from sandbox import Sandbox, product
 from sandbox.node import Node
 from sandbox.waiting import wait_for
 from tests.controller.harness import Installation, manifest
@@ -22,18 +23,6 @@ pytestmark = pytest.mark.real
 NAMES = ("n1", "n2", "n3", "n4")
 EVERY_NODE = {"nodeSelector": {}}
 
-# A fault that no check could foresee: the unit does not start the kubelet with this one value.
-REFUSING_UNIT = """\
-[Service]
-ExecStartPre=/bin/sh -c '! grep -rqs "maxPods: 66$" /etc/kubernetes/kubelet.conf.d'
-"""
-
-
-def install_agent(node: Node) -> None:
-    node.write("/etc/systemd/system/kubelet.service.d/50-refuse.conf", REFUSING_UNIT)
-    node.run("systemctl", "daemon-reload")
-    node.run("kubedial", "agent", "install")
-
 
 @pytest.fixture(scope="module")
 def fleet() -> Iterator[Installation]:
@@ -41,7 +30,7 @@ def fleet() -> Iterator[Installation]:
         installing = pool.submit(Installation, cluster)
         nodes = cluster.add_nodes(*NAMES)
         fleet = installing.result()
-        list(pool.map(install_agent, nodes))
+        list(pool.map(functools.partial(product.install_agent, cluster), nodes))
         cluster.run_pods(1)
         fleet.await_agents(*NAMES)
         yield fleet
@@ -91,15 +80,17 @@ def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Insta
         )
         wait_for(lambda: fleet.config("n3").spec.assignment, "the rollouts to pass their canaries")
         fleet.controller.kill()
-        fleet.controller = fleet.start_controller()
+        fleet.controller = product.start_controller(fleet.cluster)
         fleet.await_state("dense", "Promoted")
         fleet.await_state("pids", "Promoted")
     assert (values(fleet, "maxPods"), values(fleet, "podPidsLimit")) == ([150] * 4, [4096] * 4)
     assert (since(before, fleet), max(seen)) == ([2] * 4, 2)
-    assert "assigned" in fleet.controller.log.read_text()
+    assert "assigned" in fleet.controller.log.read_text().rpartition("leading as")[2]
 
 
 def test_a_bad_change_disturbs_one_of_four(fleet: Installation) -> None:
+    for node in fleet.cluster.nodes:
+        product.before_start(node, "maxPods: 66", "exit 1")
     before, known = starts(fleet), values(fleet, "maxPods")
     bad = manifest("bad", 66, priority=9, rollout={"maxUnavailable": 4}, **EVERY_NODE)
     result = fleet.kubedial("apply", "--yes", "-f", "-", stdin=json.dumps(bad))
@@ -149,7 +140,7 @@ def test_a_late_joiner_gets_the_completed_revision_not_the_one_on_trial(
         return [each.key for each in fleet.client.get(NODES, "n5").spec.taints]
 
     assert STARTUP_TAINT in taints()
-    install_agent(node)
+    product.install_agent(fleet.cluster, node)
     wait_for(lambda: STARTUP_TAINT not in taints(), "the start-up taint to go")
     assert [fleet.cluster.configz(name)["maxPods"] for name in ("n4", "n5")] == [121, 120]
 

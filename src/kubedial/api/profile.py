@@ -39,6 +39,9 @@ MAX_COMPLETED = 10
 MAX_PROBLEMS = 8
 MAX_EXAMPLES = 5
 
+# Server-side apply would otherwise keep an earlier author's keys, and turn `{}` into null.
+_WHOLE = Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
+
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Percentage = Annotated[
     str, Meta(pattern=r"^(100|[1-9][0-9]?)%$", description="A percentage from 1% to 100%.")
@@ -91,14 +94,14 @@ class Rollout(Model, frozen=True, kw_only=True):
     """Whether a failure returns the changed nodes to the last completed revision."""
     require_approval: bool = False
     """Wait after the canaries until the revision is approved."""
-    drain: Drain | None = None
+    drain: Annotated[Drain, _WHOLE] | None = None
     """Drain the nodes that need it for a change, instead of holding them. `{}` is enough."""
     windows: Annotated[tuple[Window, ...], Meta(max_length=32)] = ()
     """Start on a node only within one of these. Default: at any time."""
 
 
 class ProfileSpec(Model, frozen=True, kw_only=True):
-    node_selector: LabelSelector | None = None
+    node_selector: Annotated[LabelSelector, _WHOLE] | None = None
     """The nodes to configure, by label. `{}` is every node."""
     node_names: Annotated[tuple[Name, ...], Meta(max_length=5000)] | None = None
     """The nodes to configure, by name."""
@@ -106,7 +109,7 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
     """Of those nodes, only the ones whose own kubelet is in this range."""
     priority: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] = 0
     """Where profiles set the same value on a node, the higher priority wins."""
-    config: dict[str, Any] = msgspec.field(default_factory=dict)
+    config: Annotated[dict[str, Any], _WHOLE] = msgspec.field(default_factory=dict)
     """A partial KubeletConfiguration. It needs no apiVersion or kind."""
     unset: Annotated[tuple[FieldName, ...], Meta(max_length=256)] = ()
     """Values to remove from the layers below, such as `featureGates.Old`."""

@@ -40,7 +40,7 @@ _HEADINGS = {
     Outcome.UP_TO_DATE: ("already up to date", "green"),
 }
 _ROLES = {"Canary": "canary", "Batch": "batch", "ControlPlane": "control plane"}
-_POD_LABELS = {Outcome.DRAIN: "evicts", Outcome.RESTART: "would lose"}
+_POD_LABELS = {Outcome.DRAIN: "would evict", Outcome.RESTART: "would lose"}
 _GROUPS_PER_OUTCOME = 3
 _MOST_CHANGES = 12
 _MOST_STEP_ROWS = 6
@@ -125,7 +125,7 @@ def _print_groups(outcome: Outcome, groups: list[Group]) -> None:
             rule = f" [{remark.rule}]" if remark.rule else ""
             print_wrapped(remark.message + rule, indent=4, label=f"{remark.reason}:", colour=colour)
         if group.pods:
-            label = f"{_POD_LABELS.get(outcome, 'concerns')} {counted(len(group.pods), 'pod')}:"
+            label = f"{_POD_LABELS.get(outcome, 'protects')} {counted(len(group.pods), 'pod')}:"
             print_wrapped(listed(group.pods, 6), indent=4, label=label)
         click.echo()
     if rest := groups[_GROUPS_PER_OUTCOME:]:

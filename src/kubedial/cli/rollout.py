@@ -20,7 +20,7 @@ from kubedial.cli.cluster import cluster_options
 from kubedial.cli.following import follow, waiting_options
 from kubedial.cli.profile_view import print_view, profile_data, view_of
 from kubedial.cli.results import dim, output_option, print_table, show
-from kubedial.cli.snapshot import NO_CONTROLLER, controller_is_running, read_profile
+from kubedial.cli.snapshot import NO_CONTROLLER, controller_is_running, no_such_node, read_profile
 from kubedial.cli.terminal import print_data, print_note, printable
 from kubedial.cli.wording import spoken_duration
 from kubedial.engine.dropin import flatten
@@ -98,9 +98,10 @@ def _require_alive(profile: KubeletProfile) -> None:
 def status(
     client: Client, profile: KubeletProfile, wait: bool, timeout: float | None, output: str
 ) -> None:
-    """Follow a rollout to its end, and exit with 1 unless the profile is then Ready.
+    """Follow a rollout to its end.
 
-    With --no-wait, -o json or -o yaml, print where it stands now.
+    Exits with 1 unless the profile is then Ready. With --no-wait, -o json or -o yaml,
+    it only prints where the rollout stands now.
 
     \b
     Example:
@@ -156,7 +157,7 @@ def _entry(stored: StoredRevision, profile: KubeletProfile, nodes: int) -> dict[
         "state": state,
         "nodes": nodes,
         "priority": revision.priority,
-        "autoReserve": revision.auto_reserve,
+        "autoReserve": list(revision.auto_reserve),
         "config": redact(json.loads(revision.content)),
     }
 
@@ -209,7 +210,9 @@ def approve(client: Client, profile: KubeletProfile) -> None:
 @_on_a_profile("retry")
 @waiting_options
 def retry(client: Client, profile: KubeletProfile, wait: bool, timeout: float | None) -> None:
-    """Try the same revision again, from the canary, after a failure, an undo or a drain time-out.
+    """Try the same revision again, from the canary.
+
+    For use after a failure, a node without a verdict, an undo or a drain that ran out of time.
 
     \b
     Example:
@@ -234,7 +237,7 @@ def undo(client: Client, profile: KubeletProfile, wait: bool, timeout: float | N
     _require_alive(profile)
     revision = _revision(profile)
     earlier = [each.revision for each in profile.status.completed if each.revision != revision]
-    target = f"revision {earlier[0]}" if earlier else "no revision of this profile"
+    target = f"revision {earlier[0]}" if earlier else "their configuration without it"
     changed = _request(client, profile, {UNDO: revision}, f"is undone: nodes return to {target}")
     if wait:
         follow(client, [changed], timeout, aim=Reason.UNDONE)
@@ -243,9 +246,9 @@ def undo(client: Client, profile: KubeletProfile, wait: bool, timeout: float | N
 @_on_a_profile("restart")
 @waiting_options
 def restart(client: Client, profile: KubeletProfile, wait: bool, timeout: float | None) -> None:
-    """Activate the edits that others have made on the profile's nodes, with canary and budget.
+    """Activate the edits that others have made on the nodes.
 
-    A node on which nothing would change is not restarted.
+    It goes by the profile's canary and budget. A node with no such edit is not restarted.
 
     \b
     Example:
@@ -299,7 +302,7 @@ def _set_freeze(
     client = Client.connect(**cluster)
     client.list(PROFILES)  # Says so if kubedial is not installed.
     if missing := [name for name in nodes if not name or client.find(NODES, name) is None]:
-        raise KubedialError(f"there is no node {missing[0]!r}", "`kubectl get nodes` lists them.")
+        raise no_such_node(missing[0])
     patch = {"metadata": {"annotations": {FREEZE_ANNOTATION: value}}}
     for name in nodes:
         client.patch(NODES, name, patch)

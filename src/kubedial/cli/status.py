@@ -14,12 +14,12 @@ from kubedial.cli.snapshot import (
     NO_CONTROLLER,
     START_CONTROLLER,
     controller_is_running,
+    no_such_node,
     read_fleet,
 )
 from kubedial.cli.terminal import print_data, printable
 from kubedial.cli.wording import colour_of, coloured, print_wrapped
 from kubedial.engine.review import listed
-from kubedial.errors import KubedialError
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.overview import NodeOverview, overview_of
 from kubedial.kube.client import Client
@@ -49,7 +49,7 @@ def command(
     client = Client.connect(kubeconfig, context)
     fleet = read_fleet(client, with_history=False)
     if unknown := [name for name in nodes if name not in fleet.members]:
-        raise KubedialError(f"there is no node {unknown[0]!r}", "`kubectl get nodes` lists them.")
+        raise no_such_node(unknown[0])
     overviews = [overview_of(fleet.members[name], fleet) for name in nodes or sorted(fleet.members)]
     running = controller_is_running(client)
     if output in ("json", "yaml"):

@@ -90,12 +90,8 @@ class Pacer:
 
     def _second_chances(self, survey: Survey, last: bool) -> list[Place]:
         """Holds that are due to be offered again, and crashed kubelets that this may fix."""
-        now, goal = self._fleet.now, survey.goal
-        due = [
-            place
-            for place in survey.having(Standing.HELD, Standing.FROZEN)
-            if place.current and place.step and (at := place.step.recheck_at) and at <= now
-        ]
+        goal = survey.goal
+        due = filter(self._is_due, survey.having(Standing.HELD, Standing.FROZEN))
         # A crash that the profile may have caused comes first. Any other could only stall it.
         crashed = [
             place
@@ -107,6 +103,14 @@ class Pacer:
             for place in (*(each for each in due if each.member.up), *crashed)
             if not place.member.frozen and not unassignable(goal, place.member, self._fleet)
         ]
+
+    def _is_due(self, place: Place) -> bool:
+        if not (place.current and place.step and place.step.recheck_at):
+            return False
+        # A hold that made way for another profile is back as soon as that one has been promoted.
+        member = place.member
+        made_way = member.phase is Phase.SETTLED and not member.spec.steps[-1].outcome
+        return made_way or place.step.recheck_at <= self._fleet.now
 
     def _is_free(self, member: Member) -> bool:
         answering = member.phase not in (Phase.ABSENT, Phase.UNANSWERED)

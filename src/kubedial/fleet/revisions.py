@@ -102,10 +102,11 @@ def rejections(
         for finding in _predicted(revision.content, release)
         if finding.rule not in profile.spec.acknowledge
     }
-    return [*_spec_problems(profile), *predicted.values()]
+    return [*spec_problems(profile), *predicted.values()]
 
 
-def _spec_problems(profile: KubeletProfile) -> Iterator[Finding]:
+def spec_problems(profile: KubeletProfile) -> Iterator[Finding]:
+    """What the CRD's schema cannot check, outside the kubelet's own settings."""
     if _too_deep(profile.spec.config):
         yield _malformed(("spec", "config"), "the config is nested too deeply", "Check its form.")
     for index, field in enumerate(profile.spec.unset):

@@ -160,7 +160,11 @@ def _finished(survey: Survey, problems: list[Problem]) -> _Verdict:
 
 def _going_back(survey: Survey, reason: Reason, cause: str) -> _Verdict:
     goal = survey.goal
-    target = f"revision {goal.last_completed}" if goal.completed else "what they had before"
+    target = (
+        f"revision {goal.last_completed}"
+        if goal.completed
+        else "their configuration without this profile"
+    )
     moving = survey.count(Standing.WAITING, Standing.CHANGING)
     if moving:
         obstacle = goal.halt or goal.closed or _doubt(survey)
@@ -233,7 +237,7 @@ def _activity(survey: Survey) -> str:
         return f"waiting for {names}, down since promoting it (a retry goes on without)"
     if all(place.member.control_plane for place in survey.having(Standing.WAITING)):
         return "waiting until every control-plane node is up and at rest"
-    return "waiting for other changes to free a slot"
+    return "waiting for a free slot"
 
 
 def _doings(changing: list[Place]) -> str:
