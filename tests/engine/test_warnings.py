@@ -131,6 +131,7 @@ def test_each_deprecated_flag_is_reported_once():
         ({"evictionHard": {"containerfs.available": "5%"}}, "value-ignored"),
         ({"mergeDefaultEvictionSettings": True}, "value-ignored"),
         ({"imageServiceEndpoint": "unix://run/images.sock"}, "endpoint-invalid"),
+        ({"userNamespaces": {"idsPerPod": 131072}}, "value-ignored"),
         ({"port": 10248}, "health-port-unusable"),
         ({"featureGates": {"SizeMemoryBackedVolumes": True}}, "gate-removed-next"),
         ({"containerRuntimeEndpoint": "npipe://./pipe/runtime"}, "windows-unchecked"),

@@ -87,7 +87,7 @@ def print_findings(result: Result, layers: Layers) -> None:
     for finding in sorted(result.findings, key=_reading_order):
         colour, origin = _COLOURS[finding.severity], finding.origin
         click.echo(
-            f"{styled(printable(_place(origin, result.name)) + ':', bold=True)} "
+            f"{styled(printable(_place(finding, result.name)) + ':', bold=True)} "
             f"{styled(finding.severity + ':', fg=colour, bold=True)} {printable(finding.message)} "
             f"{styled(f'[{finding.rule}]', dim=True)}"
         )
@@ -102,9 +102,12 @@ def _reading_order(finding: Finding) -> tuple[bool, str, int]:
     return finding.severity != "error", origin.source, origin.line or 0
 
 
-def _place(origin: Origin | None, otherwise: str) -> str:
+def _place(finding: Finding, otherwise: str) -> str:
+    origin = finding.origin
     if origin is None or origin.kind == "default":
         return otherwise
+    if origin.kind == "flag" and finding.message.startswith(origin.source):
+        return f"{origin.file}:{origin.line}" if origin.file else "command line"
     return f"{origin}:{origin.column}" if origin.column else str(origin)
 
 

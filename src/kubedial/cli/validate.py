@@ -1,5 +1,7 @@
 """`kubedial validate`: whether the kubelet will start, and do what the files say."""
 
+import gc
+
 import click
 import msgspec
 
@@ -49,6 +51,7 @@ def command(
       kubedial validate --kubelet-version 1.35 --strict config.yaml
       kubedial validate --host --config config.yaml --config-dir conf.d
     """
+    gc.freeze()  # Otherwise every collection, and the one at exit, walks all that was imported.
     if host and facts:
         raise UsageError("both --host and --facts describe the host", "Give only one of them.")
     schema = schema_for(inputs.release)

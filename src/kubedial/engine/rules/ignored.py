@@ -16,6 +16,10 @@ def check(config: Subject) -> Problems:
         if not is_ip_address(server):
             message = f"clusterDNS has {quote(server)}, which is skipped as not an IP address"
             yield _ignored(message, "Give one address in each entry, without a port.", "clusterDNS")
+    name = "userNamespaces.idsPerPod"
+    if config[name] not in (None, 65536) and config.within("-1.34"):
+        message = f"{name} has no effect before 1.35: every pod gets 65536"
+        yield _ignored(message, "Remove it until you upgrade.", name)
     yield from _switched_off(config)
     yield from _replaced_cpu(config)
     yield from _eviction(config)

@@ -19,13 +19,14 @@ _ALWAYS_WRITTEN = (
 
 def check(config: Subject) -> Problems:
     flags = {f"--{name}": Origin("flag", f"--{name}") for name in config.flags}
+    generated = _generated_files(config)
     for path, settings in config.effective.history.items():
         if len(settings) == 1 and settings[0].origin.kind != "flag":
             continue
         written = [setting for setting in settings if setting.origin.kind != "default"]
         flags |= {s.origin.source: s.origin for s in written if s.origin.kind == "flag"}
         yield from _masked(config, path, written)
-        yield from _zero(config, path, written, settings[-1])
+        yield from _zero(path, written, settings[-1], generated)
     for origin in flags.values():
         yield from _deprecated(config, origin)
     yield from _legacy_defaults(config)
@@ -61,13 +62,13 @@ def _masked(config: Subject, path: FieldPath, written: list[Setting]) -> Problem
         )
 
 
-def _zero(config: Subject, path: FieldPath, written: list[Setting], last: Setting) -> Problems:
+def _zero(path: FieldPath, written: list[Setting], last: Setting, generated: set[str]) -> Problems:
     if not written or last.origin.kind != "default" or written[-1].value not in (0, "0s", ""):
         return
     zero, name = written[-1], format_path(path)
     undoes = len(written) > 1 and written[-2].value not in (zero.value, last.value, None)
-    plainly_unset = zero.value == "" or _is_generated(config, zero.origin)
-    if last.value and (undoes or not plainly_unset) and path[0] != "systemReserved":
+    plainly_unset = zero.value == "" or zero.origin.source in generated
+    if last.value and (undoes or not plainly_unset):
         yield Problem(
             "zero-means-default",
             (name,),
@@ -77,12 +78,9 @@ def _zero(config: Subject, path: FieldPath, written: list[Setting], last: Settin
         )
 
 
-def _is_generated(config: Subject, origin: Origin) -> bool:
-    history = config.effective.history
-    return all(
-        any(setting.origin.source == origin.source for setting in history.get(path, ()))
-        for path in _ALWAYS_WRITTEN
-    )
+def _generated_files(config: Subject) -> set[str]:
+    histories = (config.effective.history.get(path, ()) for path in _ALWAYS_WRITTEN)
+    return set.intersection(*({each.origin.source for each in said} for said in histories))
 
 
 def _deprecated(config: Subject, origin: Origin) -> Problems:

@@ -155,7 +155,7 @@ def _ids_per_pod(config: Subject) -> Problems:
     if count is not None and (count % _IDS_PER_POD_STEP or not 0 < count < 2**32):
         yield out_of_range(config, name, f"a positive multiple of {_IDS_PER_POD_STEP} below 2^32")
     elif config.gate(gate) and config.within("1.30-"):
-        each = count or _IDS_PER_POD_STEP
+        each = count if count and config.within("1.35-") else _IDS_PER_POD_STEP
         # The first range is the host's.
         if config["maxPods"] > (most := (2**32 - each) // each):
             yield Problem(
@@ -163,7 +163,7 @@ def _ids_per_pod(config: Subject) -> Problems:
                 ("maxPods", name, *config.gate_fields(gate)),
                 f"{config.show('maxPods')} is more than the {most} pods that can have {each} "
                 "user IDs each",
-                f"Lower maxPods or {name}.",
+                f"Lower maxPods{f' or {name}' if each == count else ''}.",
             )
 
 
