@@ -1,1 +1,1 @@
-"""Each claim of speed or size, measured beside its baseline."""
+"""Measurements, each beside its baseline in the same run. See docs/benchmarks.md."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from sandbox import product
 from sandbox.cluster import Sandbox
 from sandbox.errors import SandboxError
 from sandbox.releases import LATEST, binaries
@@ -28,18 +29,24 @@ def cli() -> None:
 @name_option
 @click.option("--nodes", default=3, show_default=True, type=click.IntRange(0, 100))
 @click.option("--release", default=LATEST, show_default=True, help="Of Kubernetes.")
-def up(name: str, nodes: int, release: str) -> None:
-    """Start a cluster, and leave it up."""
+@click.option("--bare", is_flag=True, help="Without pods, and without kubedial.")
+def up(name: str, nodes: int, release: str, bare: bool) -> None:
+    """Start a cluster with pods, the controller and agents, and leave it up."""
     with Sandbox(name, release) as cluster:
         cluster.add_nodes(*(f"n{number}" for number in range(1, nodes + 1)))
+        if not bare:
+            if nodes:
+                cluster.run_pods()
+            product.install(cluster)
         cluster.keep()
     sandbox = f"{sys.executable} -m sandbox"
     which = "" if name == _DEFAULT_NAME else f" --name {name}"
+    apply = "" if bare else "  kubedial apply -f examples/dense.yaml\n  kubedial status\n"
     click.echo(
         f"Sandbox {name} is up. As root:\n\n"
         f"  export KUBECONFIG={cluster.kubeconfig}\n"
         f"  export PATH={binaries(release)}:{Path(sys.executable).parent}:$PATH\n"
-        "  kubectl get nodes\n"
+        f"  kubectl get nodes\n{apply}"
         f"  {sandbox} on{which} n1 journalctl -u kubelet\n"
         f"  {sandbox} down{which}"
     )

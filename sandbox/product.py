@@ -103,3 +103,13 @@ def containers(cluster: Sandbox) -> dict[str, list[str]]:
         ]
         for pod in pods
     }
+
+
+def agent_pid(node: Node) -> int:
+    """As the node sees it. Zero while no agent runs."""
+    shown = node.run("systemctl", "show", "--value", "--property=MainPID", "kubedial-agent")
+    return int(shown.stdout)
+
+
+def resident_mib(node: Node, pid: int) -> float:
+    return int(node.read(f"/proc/{pid}/status").partition("VmRSS:")[2].split()[0]) / 1024

@@ -135,7 +135,7 @@ def test_the_next_run_clears_what_a_killed_one_left(name: str, owner: Owner) -> 
 
 
 def test_the_command_line_keeps_a_cluster_up_until_down(name: str) -> None:
-    up = command_line("up", "--name", name, "--nodes", "1")
+    up = command_line("up", "--name", name, "--nodes", "1", "--bare")
     assert f"export KUBECONFIG={HOME / name}/kubeconfig" in up.stdout, up.stderr
 
     on = command_line("on", "--name", name, "n1", "sh", "-c", "hostname; exit 7")

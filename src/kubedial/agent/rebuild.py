@@ -14,16 +14,15 @@ from kubedial.engine.scalars import SECOND, parse_duration
 
 def rebuilt(seen: Observation, fallback: str | None, damage: str) -> State:
     """Keep what runs. `fallback` is the file staged for an undo, which exists during a trial."""
-    active = _checkpoint_in(seen.drop_in)
-    if fallback is None and active:
-        name = active.label.assignment
-        return State(assigned=name, active=active, last_known_good=active, damage=damage)
     good = _checkpoint_in(fallback or "") or LOCAL
     # A file that has been mangled as well goes. The controller's assignment will bring it back.
-    active = active or good
+    active = _checkpoint_in(seen.drop_in) or good
+    if fallback is None or active == good:
+        name = active.label.assignment
+        return State(assigned=name, active=active, last_known_good=active, damage=damage)
     trial = Trial(
         attempt="",
-        soak=0 if active == good else parse_duration(Assignment(revisions=()).soak) / SECOND,
+        soak=parse_duration(Assignment(revisions=()).soak) / SECOND,
         started_at=seen.date.replace(microsecond=0),
         watch=new_watch(seen),
     )

@@ -1,6 +1,6 @@
 """What a node makes of an assignment. The agent's run of this counts; others only preview."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 
@@ -86,14 +86,13 @@ def compose_values(
             values=values, profiles={}, layers=layers, effective=None, findings=error.findings
         )
     findings = (*effective.findings, *check(effective, facts))
-    ours = drop_in_path(layers)
     return Composition(
         values=values,
         profiles={},
         layers=layers,
         effective=effective,
         findings=findings,
-        unapplied=(*_unused(values, findings, ours), *_set_again(values, effective, ours)),
+        unapplied=_unapplied(values, effective, findings, drop_in_path(layers)),
     )
 
 
@@ -103,29 +102,37 @@ def values_named(finding: Finding, values: Values) -> list[FieldPath]:
     return [path for path in values if field and path[: len(field)] == field[: len(path)]]
 
 
-def _unused(values: Values, findings: Iterable[Finding], ours: str) -> Iterable[Unapplied]:
-    return {
+def _unapplied(
+    values: Values, effective: Effective, findings: Iterable[Finding], ours: str
+) -> tuple[Unapplied, ...]:
+    # The rules word it best, but keep quiet about what is mere noise in a file that kubeadm wrote.
+    warned = {
         path: Unapplied(path, each.rule, f"{each.message.rstrip('.')}. {each.fix}")
         for each in findings
         if each.rule in _NO_EFFECT and each.origin and each.origin.source == ours
         for path in values_named(each, values)
-    }.values()
+    }
+    found = (warned.get(path) or _overridden(path, effective, ours) for path in values)
+    return tuple(filter(None, found))
 
 
-def _set_again(values: Values, effective: Effective, ours: str) -> Iterator[Unapplied]:
-    """What we unset, and a flag or a later drop-in sets."""
-    for path in (path for path, value in values.items() if value is None):
-        for field, settings in effective.history.items():
-            last = settings[-1]
-            said = [each.origin.source for each in settings]
-            later = ours in said and said[-1] not in said[: said.index(ours) + 1]
-            if (
-                field[: len(path)] == path
-                and last.value is not None
-                and (last.origin.kind == "flag" or (later and last.origin.kind == "file"))
-            ):
-                message = (
-                    f"{format_path(field)} is not unset: {last.origin} sets it. Remove it there."
-                )
-                yield Unapplied(path, VALUE_MASKED, message)
-                break
+def _overridden(path: FieldPath, effective: Effective, ours: str) -> Unapplied | None:
+    """Whether what we set or unset at `path`, or within it, is given another value after us."""
+    for field, settings in effective.history.items():
+        sources = [each.origin.source for each in settings]
+        if field[: len(path)] != path or ours not in sources:
+            continue
+        said, last = settings[sources.index(ours)], settings[-1]
+        if last.value == said.value or sources[-1] == ours:
+            continue
+        name = format_path(field)
+        if last.origin.kind != "default":
+            return Unapplied(
+                path, VALUE_MASKED, f"{name} has no effect: {last.origin} overrides it."
+            )
+        if said.value is not None:
+            message = (
+                f"{name} has no effect: the kubelet puts its default in the place of this value."
+            )
+            return Unapplied(path, "value-ignored", message)
+    return None

@@ -76,8 +76,8 @@ def predict_harm(
         *_misplaced(occupancy),
         *_too_few_slots(after, facts, occupancy),
         *_requests_do_not_fit(after, facts, occupancy),
-        *_use_does_not_fit(before, after, facts, occupancy),
         *_thresholds_crossed(before, after, occupancy),
+        *_use_does_not_fit(before, after, facts, occupancy),
         *_sysctls_forbidden(after, occupancy),
         *_static_pods_moved(before, after, occupancy),
     )
@@ -108,10 +108,10 @@ def _requests_do_not_fit(
     after: Effective, facts: HostFacts, occupancy: Occupancy
 ) -> Iterator[Harm]:
     for resource in ("cpu", "memory", "ephemeral-storage"):
-        room = allocatable = _allocatable(after, resource, facts, occupancy)
-        if room is None or allocatable is None:
+        allocatable = _allocatable(after, resource, facts, occupancy)
+        if allocatable is None:
             continue
-        rejected = []
+        room, rejected = allocatable, []
         for pod in occupancy.pods:
             request = pod.requests.get(resource, Fraction(0))
             if request > room:

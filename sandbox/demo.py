@@ -1,0 +1,123 @@
+"""`make demo`: a good change, a mistake, and a failure that nothing could foresee."""
+
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+from kubedial.cli.terminal import styled
+from kubedial.errors import KubedialError
+from sandbox import product
+from sandbox.cluster import Sandbox
+from sandbox.errors import SandboxError
+from sandbox.host import why_unavailable
+
+_CHECKOUT = Path(__file__).parent.parent
+_PROFILE = "examples/dense.yaml"
+_NODES = ("n1", "n2", "n3")
+
+_ON_FILES = (
+    ("validate", "examples/mistakes.yaml"),
+    ("explain", "maxPods", *("--config", "examples/node/config.yaml"), "--config-dir",
+     "examples/node/conf.d", "--", "--max-pods=64"),
+    ("diff", "examples/node/config.yaml", "examples/mistakes.yaml"),
+)  # fmt: skip
+
+
+def _say(text: str) -> None:
+    click.echo(f"\n{styled(f'==> {text}', bold=True)}")
+
+
+def _show(*argv: str, cwd: Path = _CHECKOUT, env: dict[str, str] | None = None) -> int:
+    """Run a command in front of the audience. Returns its exit status."""
+    click.echo(styled(f"$ {shlex.join((Path(argv[0]).name, *argv[1:]))}", fg="cyan"))
+    return subprocess.run(argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, check=False).returncode
+
+
+def _expect(holds: bool, claim: str) -> None:
+    """The demo says only what it has just checked."""
+    if not holds:
+        raise SandboxError(f"the demo expected this, and it is not so: {claim}")
+    click.echo(f"{styled('ok', fg='green')}  {claim}")
+
+
+def _expect_max_pods(cluster: Sandbox, wanted: int) -> None:
+    for name in _NODES:
+        _expect(cluster.configz(name)["maxPods"] == wanted, f"/configz of {name}: maxPods {wanted}")
+
+
+def _apply_edited(cluster: Sandbox, setting: str) -> tuple[int, list[str]]:
+    """Returns the exit status, and the nodes whose kubelet it restarted."""
+    runs = {node.name: product.kubelet_run(node) for node in cluster.nodes}
+    with tempfile.TemporaryDirectory() as folder:
+        text = (_CHECKOUT / _PROFILE).read_text().replace("maxPods: 150", setting)
+        Path(folder, "dense.yaml").write_text(text)
+        argv = ("kubedial", "apply", "--yes", "-f", "dense.yaml")
+        status = _show(*argv, cwd=Path(folder), env=cluster.env)
+    return status, [n.name for n in cluster.nodes if product.kubelet_run(n) != runs[n.name]]
+
+
+def _on_a_cluster() -> None:
+    _say("Building a real cluster of three nodes, with two pods on each")
+    with Sandbox("demo") as cluster:
+        cluster.add_nodes(*_NODES)
+        cluster.run_pods()
+        containers = product.containers(cluster)
+        _say("Installing the CRDs, the controller, and an agent on each node")
+        product.install(cluster)
+        _expect_max_pods(cluster, 110)
+
+        _say("A good change: one node tries it, then the others follow")
+        status = _show("kubedial", "apply", "--yes", "-f", _PROFILE, env=cluster.env)
+        _expect(status == 0, "the rollout succeeded")
+        _expect_max_pods(cluster, 150)
+
+        _say("A mistake that would stop any kubelet: a misspelt eviction signal")
+        status, restarted = _apply_edited(cluster, "evictionHard: {memory.availble: 200Mi}")
+        _expect((status, restarted) == (1, []), "it was refused before it reached a node")
+
+        _say("A failure that no check could foresee: these machines will not start with 200 pods")
+        for node in cluster.nodes:
+            product.before_start(node, "maxPods: 200", "echo 'site policy: too many pods'; exit 1")
+        status, restarted = _apply_edited(cluster, "maxPods: 200")
+        _show("kubectl", "get", "nodekubeletconfigs", "-n", "kubedial-system", env=cluster.env)
+        _expect(
+            (status, len(restarted)) == (1, 1),
+            f"only {' and '.join(restarted)} tried it, and recovered by itself",
+        )
+        _expect_max_pods(cluster, 150)
+        _expect(
+            product.containers(cluster) == containers,
+            f"none of the {len(containers)} pods was restarted, from start to end",
+        )
+        _say("Cleaning up")
+
+
+def _on_files(reason: str) -> None:
+    _say(f"No cluster can run here: {reason}")
+    click.echo("These commands work on files, anywhere.")
+    for arguments in _ON_FILES:
+        click.echo()
+        _show(str(Path(sys.executable).with_name("kubedial")), *arguments)
+
+
+def main() -> None:
+    began = time.monotonic()
+    if reason := why_unavailable():
+        _on_files(reason)
+        return
+    _on_a_cluster()
+    click.echo(f"Done in {time.monotonic() - began:.0f} s. For a cluster to keep: make sandbox")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (SandboxError, KubedialError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

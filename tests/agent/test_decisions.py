@@ -1,0 +1,329 @@
+import pytest
+
+from kubedial.api.meta import find_condition
+from tests.agent import world as kubelet
+from tests.agent.world import World
+
+STATIC_CPU = {"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "1"}}
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def names(status):
+    return status.assigned.name, status.active.name, status.last_known_good.name
+
+
+def test_a_node_without_an_assignment_reports_its_local_configuration(world):
+    assert world.status.state == "Promoted"
+    assert names(world.status) == ("local", "local", "local")
+
+
+def test_a_healthy_change_is_promoted_after_its_soak_and_not_before(world):
+    world.assign(150, soak="1m")
+    assert (world.status.state, world.max_pods) == ("Trial", 150)
+    assert names(world.status) == ("p@150", "p@150", "local")
+    assert 60 <= world.run_until("Promoted", 70) <= 61
+    assert names(world.status) == ("p@150", "p@150", "p@150")
+    assert (world.restarts, world.status.unchanged, world.status.trial) == (1, False, None)
+
+
+def test_a_trial_writes_its_status_only_when_something_happens(world):
+    world.assign(150, soak="10m")
+    world.run(700)
+    assert [status.state for status in world.statuses] == ["Promoted", "Trial", "Trial", "Promoted"]
+
+
+def test_transition_times_move_only_on_a_transition(world):
+    def times():
+        return {each.type: each.last_transition_time for each in world.status.conditions}
+
+    first = times()
+    world.run(5)
+    world.promote(150)
+    assert [name for name in first if first[name] != times()[name]] == ["Ready"]
+
+
+def test_the_same_effective_configuration_restarts_nothing(world):
+    world.assign(110)
+    assert (world.status.state, world.status.unchanged, world.restarts) == ("Promoted", True, 0)
+    assert names(world.status) == ("p@110", "p@110", "p@110")
+
+
+def test_an_invalid_change_is_refused_without_touching_the_kubelet(world):
+    world.assign(kubelet.INVALID)
+    assert (world.status.state, world.status.error.field) == ("Refused", "maxPods")
+    assert (world.restarts, world.drop_in) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("value", "state", "reason", "seconds"),
+    [
+        (kubelet.CRASHES, "RolledBack", "KubeletCrashed", 0),
+        (kubelet.CRASHES_LATE, "RolledBack", "KubeletCrashed", 5),
+        (kubelet.HANGS, "RolledBack", "KubeletUnhealthy", 30),
+        (kubelet.LOSES_LEASE, "RolledBack", "LeaseNotRenewed", 30),
+        (kubelet.REJECTS_POD, "RolledBack", "PodsLost", 1),
+        (kubelet.LOSES_STATIC_POD, "Inconclusive", "StaticPodLost", 10),
+        (kubelet.LOSES_DEVICES, "Inconclusive", "DevicesMissing", 60),
+        (kubelet.UNREADIES_POD, "Inconclusive", "PodsNotReady", 120),
+        (kubelet.CUTS_THE_NODE_OFF, "Inconclusive", "APIServerUnreachable", 120),
+    ],
+)
+def test_a_change_that_does_harm_is_undone_once(world, value, state, reason, seconds):
+    world.promote(150)
+    world.assign(value)
+    assert seconds <= world.run_until(state, 200) <= seconds + 1
+    assert world.status.error.reason == reason
+    assert names(world.status) == (f"p@{value}", "p@150", "p@150")
+    world.run(300)
+    assert (world.status.state, world.max_pods, world.restarts) == (state, 150, 3)
+
+
+def test_a_crash_is_undone_without_the_api_server_and_quoted(world):
+    world.assign(kubelet.CRASHES_LATE)
+    world.api_up, world.config = False, None
+    world.run(7)
+    assert (world.phase, world.drop_in, world.status.state) == ("running", "", "RolledBack")
+    assert world.status.error.message == "the kubelet exited: cannot run with 202"
+
+
+@pytest.mark.parametrize("change", ["retry", "surroundings", "acknowledge"])
+def test_a_failure_is_remembered_until_something_relevant_changes(world, change):
+    world.assign(kubelet.CRASHES)
+    world.run_until("RolledBack", 5)
+    world.promote(150)
+    world.start_agent()
+    world.assign(kubelet.CRASHES, soak="1h")
+    assert (world.status.state, world.restarts) == ("RolledBack", 3)
+    if change == "surroundings":
+        world.surroundings = "edited"
+    options = {"retry": {"retry": "1"}, "acknowledge": {"acknowledge": ("x",)}}.get(change, {})
+    world.assign(kubelet.CRASHES, **options)
+    assert (world.status.state, world.restarts) == ("Trial", 4)
+
+
+def test_when_last_known_good_fails_too_the_node_is_at_fault_and_left_alone(world):
+    world.broken = True
+    world.assign(150)
+    world.run_until("NodeFault", 5)
+    world.run(300)
+    assert (world.status.state, world.restarts, world.drop_in) == ("NodeFault", 2, "")
+    assert find_condition(world.status.conditions, "KubeletHealthy").status == "False"
+    world.broken = False
+    world.run(60)
+    assert (world.status.state, world.restarts) == ("Inconclusive", 2)
+
+
+def test_a_node_that_was_down_before_condemns_nothing_and_catches_up(world):
+    world.broken = True
+    world.operator_restarts()
+    world.assign(150)
+    world.run(120)
+    assert (world.status.state, world.restarts) == ("NodeFault", 2)
+    world.broken = False
+    world.run_until("Promoted", 30)
+    assert world.max_pods == 150
+
+
+def test_a_fix_reaches_a_kubelet_that_a_promoted_value_has_killed(world):
+    world.assign(kubelet.CRASHES_LATE, soak="0s")
+    world.run(8)
+    assert (world.status.state, world.phase) == ("Promoted", "crashed")
+    world.promote(150)
+    assert (world.phase, world.max_pods) == ("running", 150)
+
+
+def test_a_node_that_is_unwell_before_a_change_holds_it(world):
+    world.loaded["maxPods"] = kubelet.LOSES_LEASE
+    world.assign(150)
+    assert (world.status.state, world.status.error.reason) == ("Held", "NodeUnhealthy")
+    world.assign(150, acknowledge=("node-unhealthy",))
+    assert world.status.state == "Trial"
+
+
+OUTAGES = {
+    "APIServerUnreachable": (
+        lambda world: setattr(world, "api_up", False),
+        lambda world: setattr(world, "api_up", True),
+    ),
+    "RuntimeDown": (
+        lambda world: (setattr(world, "runtime_up", False), world.operator_restarts()),
+        World.start_runtime,
+    ),
+    "KubeletStopped": (World.operator_stops, World.operator_restarts),
+}
+
+
+@pytest.mark.parametrize("reason", OUTAGES)
+def test_an_outage_pauses_a_trial_for_as_long_as_it_lasts(world, reason):
+    begin, end = OUTAGES[reason]
+    world.assign(150, soak="1m")
+    world.run(30)
+    begin(world)
+    world.run(901)
+    assert (world.status.state, world.status.error.reason) == ("Trial", reason)
+    assert world.status.trial.ends_at is None
+    end(world)
+    assert 30 <= world.run_until("Promoted", 60) <= 42
+    assert world.restarts == 1
+
+
+@pytest.mark.parametrize("reason", OUTAGES)
+def test_an_outage_holds_a_change_that_has_not_begun(world, reason):
+    begin, end = OUTAGES[reason]
+    begin(world)
+    world.assign(150)
+    world.run(60)
+    assert (world.status.state, world.status.error.reason, world.restarts) == ("Held", reason, 0)
+    end(world)
+    world.run_until("Promoted", 60)
+
+
+INTERRUPTIONS = [World.reboot, World.operator_restarts, World.kill_kubelet]
+
+
+@pytest.mark.parametrize("interrupt", INTERRUPTIONS)
+@pytest.mark.parametrize(("times", "state"), [(2, "Promoted"), (3, "Inconclusive")])
+def test_interruptions_are_never_blamed_but_the_third_ends_a_trial(world, interrupt, times, state):
+    world.assign(150, soak="2m")
+    for _ in range(times):
+        world.run(20)
+        interrupt(world)
+    world.run_until(state, 150)
+    assert world.max_pods == (150 if state == "Promoted" else 110)
+
+
+def test_a_stopped_kubelet_is_never_started_even_by_an_undo(world):
+    world.assign(kubelet.CRASHES)
+    world.operator_stops()
+    world.run(600)
+    assert (world.phase, world.restarts) == ("stopped", 1)
+
+
+def test_a_pending_serving_certificate_blocks_promotion(world):
+    world.assign(kubelet.AWAITS_CERTIFICATE)
+    world.run(600)
+    assert (world.status.state, world.status.error.reason) == ("Trial", "ServingCertificatePending")
+
+
+def test_a_change_that_would_cost_pods_is_held_until_they_have_gone(world):
+    world.assign(1)
+    world.run(100)
+    error = world.status.error
+    assert (world.status.state, error.pods, error.needs_drain) == ("Held", ("default/web",), True)
+    assert world.restarts == 0
+    del world.pods["web"]
+    world.run_until("Promoted", 30)
+
+
+def test_an_undo_waits_for_pods_while_the_kubelet_works(world):
+    world.promote(2)
+    world.assign(kubelet.UNREADIES_POD)
+    world.pods["worker"] = ""
+    world.run(200)
+    assert (world.status.state, world.status.error.pods) == ("RollingBack", ("default/worker",))
+    assert world.max_pods == kubelet.UNREADIES_POD
+    del world.pods["worker"]
+    world.run_until("Inconclusive", 20)
+
+
+def test_an_undo_of_a_dead_kubelet_waits_for_nothing_and_names_its_cost(world):
+    world.promote(2)
+    world.assign(kubelet.CRASHES_LATE)
+    world.pods["worker"] = ""
+    world.run_until("RolledBack", 7)
+    assert world.status.error.pods == ("default/worker",)
+
+
+def test_a_cpu_policy_needs_a_drain_and_a_fresh_checkpoint_both_ways(world):
+    world.run(1)
+    world.assign(STATIC_CPU | {"maxPods": kubelet.CRASHES_LATE})
+    assert (world.status.state, world.status.error.reason) == ("Held", "DrainRequired")
+    world.pods, world.cordoned = {}, True
+    world.run(3)
+    assert (world.phase, world.cpu_checkpoint) == ("running", "static")
+    world.run_until("RolledBack", 10)
+    assert (world.phase, world.cpu_checkpoint) == ("running", "none")
+
+
+def test_a_checkpoint_that_the_old_kubelet_wrote_again_is_no_fault_of_the_change(world):
+    world.pods, world.cordoned = {}, True
+    world.assign(STATIC_CPU)
+    world.cpu_checkpoint = "none"
+    world.run_until("Promoted", 20)
+
+
+def test_a_newer_revision_supersedes_a_trial_and_restarts_the_clock(world):
+    world.assign(150, soak="1m")
+    world.run(50)
+    world.assign(150, name="same-values", soak="1m")
+    assert world.run_until("Promoted", 70) >= 60
+    assert (world.restarts, world.status.unchanged) == (1, False)
+    assert "p@150" not in {status.last_known_good.name for status in world.statuses}
+
+
+def test_returning_to_last_known_good_needs_no_soak(world):
+    world.assign(150, soak="1h")
+    world.run(5)
+    world.assign(None, soak="1h")
+    assert world.run_until("Promoted", 5) > 0
+    assert world.drop_in == ""
+
+
+def test_a_missing_object_keeps_what_runs(world):
+    world.promote(150)
+    world.config = None
+    world.start_agent()
+    world.run(100)
+    assert (world.max_pods, world.restarts) == (150, 1)
+
+
+def test_a_frozen_node_starts_and_promotes_nothing_but_is_still_saved_from_a_crash(world):
+    world.assign(150, frozen=True)
+    assert (world.status.state, world.restarts) == ("Frozen", 0)
+    world.assign(kubelet.CRASHES_LATE, soak="0s")
+    world.assign(kubelet.CRASHES_LATE, soak="0s", frozen=True)
+    world.run(4)
+    assert names(world.status) == ("p@202", "p@202", "local")
+    world.run_until("RolledBack", 3)
+
+
+def test_a_paused_agent_touches_nothing(world):
+    world.assign(kubelet.CRASHES)
+    world.paused = True
+    world.run(60)
+    assert (world.status.state, world.restarts, world.phase) == ("Frozen", 1, "crashed")
+    world.paused = False
+    world.run_until("RolledBack", 2)
+
+
+def test_a_trial_is_not_promoted_on_a_file_that_someone_swapped(world):
+    world.assign(150)
+    world.drop_in = ""
+    world.operator_restarts()
+    world.run_until("Promoted", 20)
+    assert world.max_pods == 150
+
+
+def test_a_full_disk_holds_a_change_but_not_an_undo(world):
+    world.promote(150)
+    world.disk_full = True
+    world.assign(kubelet.CRASHES_LATE)
+    assert (world.status.state, world.status.error.reason) == ("Held", "NodeUnwritable")
+    world.disk_full = False
+    world.run_until("Trial", 5)
+    world.disk_full = True
+    world.run_until("RolledBack", 7)
+    assert (world.phase, world.max_pods) == ("running", 150)
+
+
+def test_a_restart_token_from_before_the_store_is_not_acted_on():
+    world = World()
+    world.saved = None
+    world.start_agent()
+    world.assign(None, restart="old")
+    assert world.agent.state.restart_token == "old"
+    assert (world.status.state, world.restarts) == ("Promoted", 0)

@@ -1,0 +1,158 @@
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from kubedial.agent.rebuild import rebuilt
+from kubedial.agent.state import LOCAL, State
+from kubedial.agent.store import CorruptStoreError, Store
+from kubedial.errors import KubedialError
+from tests.agent import world as kubelet
+from tests.agent.world import World
+
+FORMAT_1 = Path(__file__).with_name("store-format-1")
+
+
+def states():
+    """One of each shape: at rest, on trial, and being undone after earlier failures."""
+    world = World()
+    world.promote(150)
+    yield world.agent.state
+    world.assign(kubelet.INVALID)
+    world.assign(kubelet.CRASHES_LATE)
+    world.run(2)
+    yield world.agent.state
+    world.run_until("RollingBack", 10)
+    yield world.agent.state
+
+
+AT_REST, ON_TRIAL, UNDOING = states()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "kubedial")
+
+
+def test_a_state_comes_back_whole_and_only_its_checkpoints_are_kept(store):
+    assert store.load() is None
+    for state in (AT_REST, ON_TRIAL, UNDOING, State()):
+        store.save(state)
+        assert store.load() == state
+        kept = {path.read_text() for path in store.folder.glob("checkpoints/*/*.conf")}
+        assert kept == {state.active.drop_in, state.last_known_good.drop_in}
+    assert store.folder.stat().st_mode & 0o077 == 0
+
+
+def test_format_1_opens_whole(store):
+    shutil.copytree(FORMAT_1, store.folder)
+    state = store.load()
+    assert state.active.values == {("maxPods",): 202}
+    assert state.last_known_good.values == {("maxPods",): 150}
+    assert (state.trial.soak, state.failures[0].verdict) == (10, "Refused")
+    store.save(state)
+    for path in (each for each in FORMAT_1.rglob("*") if each.is_file()):
+        assert (store.folder / path.relative_to(FORMAT_1)).read_bytes() == path.read_bytes()
+
+
+def test_a_newer_format_is_left_alone(store):
+    store.save(AT_REST)
+    (store.folder / "meta/format").write_text("2\n")
+    with pytest.raises(KubedialError, match="has format 2"):
+        store.load()
+
+
+def test_a_save_that_stops_at_any_call_leaves_the_old_state_or_the_new(store, monkeypatch):
+    class PowerCut(BaseException):
+        pass
+
+    outcomes = set()
+    for fatal in itertools.count():
+        store.save(AT_REST)
+        calls = itertools.count()
+        with monkeypatch.context() as patch:
+            for name in ("open", "fsync", "replace", "mkdir", "unlink", "rmdir"):
+
+                def call(*args, real=getattr(os, name), calls=calls, fatal=fatal, **options):  # noqa: B008
+                    if next(calls) >= fatal:
+                        raise PowerCut
+                    return real(*args, **options)
+
+                patch.setattr(os, name, call)
+            try:
+                store.save(ON_TRIAL)
+                break
+            except PowerCut:
+                pass
+        assert store.load() in (AT_REST, ON_TRIAL)
+        outcomes.add(store.load() == ON_TRIAL)
+    assert outcomes == {False, True}
+
+
+def test_every_file_is_synced_before_it_is_named_and_its_folder_after(store, monkeypatch):
+    events = []
+    fsync, replace = os.fsync, os.replace
+    monkeypatch.setattr(os, "fsync", lambda fd: (events.append(os.fstat(fd).st_ino), fsync(fd)))
+    monkeypatch.setattr(
+        os, "replace", lambda old, new: (events.append(Path(new)), replace(old, new))
+    )
+    store.save(ON_TRIAL)
+    renames = [index for index, event in enumerate(events) if isinstance(event, Path)]
+    assert events[renames[-1]].name == "state.json"
+    for index in renames:
+        path = events[index]
+        assert events[index - 1 : index + 2] == [
+            path.stat().st_ino,
+            path,
+            path.parent.stat().st_ino,
+        ]
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\x00", b"[]", b"{}", b'{"active": 1}', None])
+@pytest.mark.parametrize(
+    "pattern", ["meta/state.json", "checkpoints/*/*.json", "checkpoints/*/*.conf"]
+)
+def test_damage_is_noticed(store, pattern, content):
+    store.save(ON_TRIAL)
+    victim = next(store.folder.glob(pattern))
+    victim.unlink()
+    victim.mkdir() if content is None else victim.write_bytes(content)
+    with pytest.raises(CorruptStoreError, match=str(store.folder)):
+        store.load()
+    store.pause()
+    store.set_aside()
+    store.save(AT_REST)
+    assert (store.load(), store.paused) == (AT_REST, True)
+
+
+def test_only_one_agent_holds_the_store(store):
+    with store.locked(), pytest.raises(KubedialError, match="another agent"), store.locked():
+        pass
+    with store.locked():
+        pass
+
+
+def seen_with(drop_in, **changes):
+    return msgspec.structs.replace(World()._observe(), drop_in=drop_in, **changes)
+
+
+def test_a_lost_store_is_rebuilt_from_the_drop_in():
+    state = rebuilt(seen_with(AT_REST.active.drop_in), None, "lost")
+    assert (state.active, state.last_known_good, state.trial) == (AT_REST.active,) * 2 + (None,)
+
+
+def test_a_trial_outlives_its_store_and_can_still_be_undone():
+    state = rebuilt(seen_with(ON_TRIAL.active.drop_in), AT_REST.active.drop_in, "lost")
+    assert (state.active, state.last_known_good) == (ON_TRIAL.active, AT_REST.active)
+    assert (state.trial.soak, state.restart_due) == (600, False)
+
+
+@pytest.mark.parametrize(
+    "text", ["maxPods: [", "# not ours\nmaxPods: 5\n", AT_REST.active.drop_in + "---\na: b"]
+)
+def test_a_mangled_drop_in_without_a_store_gives_way_to_the_local_configuration(text):
+    state = rebuilt(seen_with(text, runs_drop_in=False), None, "lost")
+    assert (state.active, state.last_known_good, state.restart_due) == (LOCAL, LOCAL, False)

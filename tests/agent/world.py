@@ -1,0 +1,316 @@
+"""A node on a virtual clock, for the agent's real decisions and the real engine to act on.
+
+tests/real/test_agent*.py hold real kubelets to each behaviour that is imitated here.
+"""
+
+import errno
+import functools
+import json
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from kubedial.agent.loop import Agent
+from kubedial.agent.observation import Cluster, Kubelet, Observation, Probes, Runtime
+from kubedial.agent.state import Checkpoint, Label, State
+from kubedial.api.core import Lease, LeaseSpec, Node, Pod
+from kubedial.api.meta import ObjectMeta
+from kubedial.api.nodeconfig import Assignment, NodeConfigSpec, NodeKubeletConfig, Revision
+from kubedial.api.workloads import occupancy_of
+from kubedial.engine.compose import compose_values
+from kubedial.engine.documents import read_plain
+from kubedial.engine.dropin import merge
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.harm import Occupancy
+from kubedial.engine.layers import File, Layers
+from kubedial.engine.release import Release
+from kubedial.engine.review import review
+
+# Values of maxPods that pass every check, and then misbehave.
+CRASHES, CRASHES_LATE, HANGS, LOSES_LEASE, REJECTS_POD, LOSES_STATIC_POD = range(201, 207)
+UNREADIES_POD, LOSES_DEVICES, CUTS_THE_NODE_OFF, AWAITS_CERTIFICATE = range(207, 211)
+INVALID = -1
+
+STEP = 0.5
+RESTART_DELAY = 10
+EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
+HEADER = b"apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+LAYERS = Layers(config=File("/config.yaml", HEADER), flags=("--kubeconfig=/kubelet.conf",))
+
+
+class AgentKilled(BaseException):
+    pass
+
+
+def assignment(config, soak="10s", name=None, **options):
+    """`config` is a value of maxPods, a partial configuration, or None for the local one."""
+    if config is None:
+        return Assignment(revisions=(), soak=soak, **options)
+    content = config if isinstance(config, dict) else {"maxPods": config}
+    revision = Revision(profile="p", revision=name or str(config), content=json.dumps(content))
+    return Assignment(revisions=(revision,), soak=soak, **options)
+
+
+_READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+
+
+@functools.cache
+def _node(cordoned):
+    node = {"metadata": {}, "spec": {"unschedulable": cordoned}, "status": _READY}
+    return msgspec.convert(node, Node)
+
+
+@functools.cache
+def _pods(reasons, ready):
+    running = {"phase": "Running"} | (_READY if ready else {})
+    pods = [
+        {
+            "metadata": {"name": name, "namespace": "default", "uid": name},
+            "status": {"phase": "Failed", "reason": reason} if reason else running,
+        }
+        for name, reason in reasons
+    ]
+    return msgspec.convert(pods, tuple[Pod, ...])
+
+
+@functools.cache
+def _composed(checkpoint):
+    return compose_values(checkpoint.values, LAYERS, Release(1, 34))
+
+
+@functools.cache
+def _loaded(drop_in):
+    return read_plain(File("", drop_in.encode()))[0] if drop_in else {}
+
+
+class World:
+    def __init__(self):
+        self.now = 1000.0
+        self.boots = self.runs = self.restarts = self.writes = 0
+        self.api_up = self.runtime_up = True
+        self.runtime_since = 0
+        self.broken = self.paused = self.disk_full = self.cordoned = False
+        self.kill_at_write, self.kill_is_power_cut = None, False
+        self.surroundings = self.binary = "first"
+        self.saved = None
+        self.drop_in, self.staged = "", []
+        self.cpu_checkpoint = None
+        self.pods = {"web": "", "db": ""}
+        """The reason for which each has failed, if it has."""
+        self.config = NodeKubeletConfig(metadata=ObjectMeta(name="n", generation=1))
+        self._generation = 1
+        self.statuses = []
+        self._start_kubelet()
+        self.now += 60
+        self.start_agent()
+        self.turn()
+
+    # What tests do.
+
+    def assign(self, config, frozen=False, **options):
+        spec = NodeConfigSpec(assignment=assignment(config, **options), frozen=frozen)
+        self._generation += 1
+        metadata = ObjectMeta(name="n", generation=self._generation)
+        self.config = NodeKubeletConfig(metadata=metadata, spec=spec)
+        self.turn()
+
+    def run(self, seconds):
+        for _ in range(round(seconds / STEP)):
+            self.now += STEP
+            self._advance_kubelet()
+            self.turn()
+
+    def run_until(self, state, within):
+        """Returns the seconds that it took."""
+        began = self.now
+        while self.status.state != state:
+            assert self.now - began < within, f"still {self.status.state}: {self.status.error}"
+            self.run(STEP)
+        return self.now - began
+
+    def promote(self, config):
+        self.assign(config, soak="0s")
+        self.run_until("Promoted", 10)
+
+    def start_agent(self):
+        state = msgspec.json.decode(self.saved, type=State) if self.saved else State()
+        self.agent = Agent(state, self, self, self)
+
+    def reboot(self, runtime_takes=1):
+        self.boots += 1
+        self.now += 30
+        self.runtime_since = self.now + runtime_takes
+        self._start_kubelet()
+        self.start_agent()
+
+    def operator_restarts(self):
+        self._start_kubelet()
+
+    def operator_stops(self):
+        self._enter("stopped")
+
+    def kill_kubelet(self):
+        self._enter("killed")
+
+    def start_runtime(self):
+        self.runtime_up, self.runtime_since = True, self.now
+
+    @property
+    def status(self):
+        return self.agent.status
+
+    @property
+    def max_pods(self):
+        return self.loaded.get("maxPods", 110)
+
+    def turn(self):
+        try:
+            self.agent.turn(self._observe(), self.config)
+        except AgentKilled:
+            self.reboot() if self.kill_is_power_cut else self.start_agent()
+        else:
+            if not self.statuses or self.statuses[-1] != self.status:
+                self.statuses.append(self.status)
+
+    # The kubelet and systemd.
+
+    def _enter(self, phase):
+        self.phase, self.changed_at = phase, self.now
+
+    def _start_kubelet(self):
+        self.runs += 1
+        self.started_at = self.now
+        self.loaded = dict(_loaded(self.drop_in))
+        self._enter("running")
+        if not self._runtime_answers or self.broken or self.max_pods in (CRASHES, INVALID):
+            self._enter("crashed")
+
+    def _advance_kubelet(self):
+        age = self.now - self.started_at
+        if self.phase in ("crashed", "killed") and self.now - self.changed_at >= RESTART_DELAY:
+            self._start_kubelet()
+        elif self.phase == "running":
+            if self._checkpoint_is_stale or (self.max_pods == CRASHES_LATE and age >= 5):
+                self._enter("crashed")
+                return
+            self.cpu_checkpoint = self.loaded.get("cpuManagerPolicy", "none")
+            if self.max_pods == REJECTS_POD and age >= 1:
+                self.pods["web"] = "OutOfpods"
+            for name in [name for name in self.pods if not self.pods[name]][self.max_pods :]:
+                self.pods[name] = "OutOfpods"
+
+    @property
+    def _checkpoint_is_stale(self):
+        return self.cpu_checkpoint not in (None, self.loaded.get("cpuManagerPolicy", "none"))
+
+    @property
+    def _runtime_answers(self):
+        return self.runtime_up and self.now >= self.runtime_since
+
+    def _date(self, moment):
+        return EPOCH + timedelta(seconds=moment)
+
+    def _observe(self):
+        up = self.phase == "running" and self.now > self.started_at and self.max_pods != HANGS
+        crashed = self.phase == "crashed"
+        static = frozenset() if self.max_pods == LOSES_STATIC_POD else frozenset({"system/etcd"})
+        running = frozenset(f"default/{name}" for name in self.pods if not self.pods[name])
+        reachable = self.api_up and self.max_pods != CUTS_THE_NODE_OFF
+        return Observation(
+            now=self.now,
+            date=self._date(self.now),
+            boot_id=str(self.boots),
+            paused=self.paused,
+            kubelet=Kubelet(
+                phase=self.phase,
+                run=str(self.runs),
+                changed_at=self.changed_at,
+                started_at=self._date(self.started_at),
+                last_words=f"cannot run with {self.max_pods}" if crashed else "",
+            ),
+            binary=self.binary,
+            surroundings=self.surroundings,
+            drop_in=self.drop_in,
+            stale_checkpoints=("cpu_manager_state",) * (crashed and self._checkpoint_is_stale),
+            probes=Probes(
+                health_problem="" if up else "connection refused",
+                awaits_certificate=self.max_pods == AWAITS_CERTIFICATE,
+                devices={"gpu": 2} if up and self.max_pods != LOSES_DEVICES else {},
+            ),
+            runtime=Runtime(up_since=self.runtime_since, pods=running | static, static_pods=static)
+            if self._runtime_answers
+            else Runtime(problem="connection refused"),
+            cluster=self._cluster(up) if reachable else None,
+        )
+
+    def _cluster(self, up):
+        renews = up and self.max_pods != LOSES_LEASE
+        renewed = self._date(self.now if renews else self.started_at - 1)
+        return Cluster(
+            taken_at=self._date(self.now),
+            node=_node(self.cordoned),
+            pods=_pods(tuple(self.pods.items()), self.max_pods != UNREADIES_POD),
+            lease=Lease(metadata=ObjectMeta(), spec=LeaseSpec(renew_time=renewed)),
+        )
+
+    # The agent's store and host. The agent can be killed just before or just after any write.
+
+    def _instant(self):
+        self.writes += 1
+        if self.writes == self.kill_at_write:
+            raise AgentKilled
+
+    def _write(self, name, value, needs_space=True):
+        self._instant()
+        if self.disk_full and needs_space:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        setattr(self, name, value)
+        self._instant()
+
+    def save(self, state):
+        self._write("saved", msgspec.json.encode(state))
+
+    def stage(self, drop_in, fallback):
+        self._write("staged", [drop_in, fallback])
+
+    def put(self, drop_in):
+        self._write("drop_in", drop_in, needs_space=bool(drop_in) and drop_in not in self.staged)
+
+    def unstage(self):
+        if self.staged:
+            self._write("staged", [], needs_space=False)
+
+    def restart(self, set_aside):
+        if "cpu_manager_state" in set_aside:
+            self._write("cpu_checkpoint", None, needs_space=False)
+        self._instant()
+        if self.phase != "stopped":
+            self.restarts += 1
+            self._start_kubelet()
+        self._instant()
+
+    # The agent's inspector.
+
+    def review(self, state, seen, assignment):
+        wanted = Checkpoint.of(Label.of(assignment), merge(assignment.revisions, HostFacts())[0])
+        return wanted, self._review(state, wanted, seen, assignment.acknowledge)
+
+    def review_undo(self, state, seen, drained):
+        return self._review(state, state.last_known_good, seen, state.trial.acknowledged)
+
+    def _review(self, state, wanted, seen, acknowledged):
+        cluster = seen.cluster
+        return review(
+            _composed(state.active),
+            _composed(wanted),
+            HostFacts(),
+            occupancy_of(cluster.node, cluster.pods) if cluster else Occupancy(),
+            acknowledged=acknowledged,
+            drained=self.cordoned,
+        )
+
+    def requalify(self, checkpoint):
+        return checkpoint
+
+    def unapplied(self, checkpoint):
+        return ()
