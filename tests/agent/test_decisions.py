@@ -327,3 +327,18 @@ def test_a_restart_token_from_before_the_store_is_not_acted_on():
     world.assign(None, restart="old")
     assert world.agent.state.restart_token == "old"
     assert (world.status.state, world.restarts) == ("Promoted", 0)
+
+
+def test_a_node_that_keeps_dropping_out_is_not_promoted(world):
+    world.assign(kubelet.FLAPS, soak="10m")
+    world.run_until("Inconclusive", 200)
+    assert world.max_pods == 110
+
+
+def test_a_bug_in_a_review_holds_a_change_but_never_an_undo(world):
+    world.assign(kubelet.CRASHES_LATE)
+    world._review = None
+    world.assign(150)
+    assert (world.status.state, world.status.error.reason) == ("Held", "AgentError")
+    world.run(7)
+    assert (world.phase, world.drop_in) == ("running", "")

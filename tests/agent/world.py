@@ -28,7 +28,7 @@ from kubedial.engine.review import review
 
 # Values of maxPods that pass every check, and then misbehave.
 CRASHES, CRASHES_LATE, HANGS, LOSES_LEASE, REJECTS_POD, LOSES_STATIC_POD = range(201, 207)
-UNREADIES_POD, LOSES_DEVICES, CUTS_THE_NODE_OFF, AWAITS_CERTIFICATE = range(207, 211)
+UNREADIES_POD, LOSES_DEVICES, CUTS_THE_NODE_OFF, AWAITS_CERTIFICATE, FLAPS = range(207, 212)
 INVALID = -1
 
 STEP = 0.5
@@ -55,8 +55,8 @@ _READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
 
 @functools.cache
-def _node(cordoned):
-    node = {"metadata": {}, "spec": {"unschedulable": cordoned}, "status": _READY}
+def _node(cordoned, ready):
+    node = {"metadata": {}, "spec": {"unschedulable": cordoned}, "status": _READY if ready else {}}
     return msgspec.convert(node, Node)
 
 
@@ -248,7 +248,7 @@ class World:
         renewed = self._date(self.now if renews else self.started_at - 1)
         return Cluster(
             taken_at=self._date(self.now),
-            node=_node(self.cordoned),
+            node=_node(self.cordoned, self.max_pods != FLAPS or self.now % 50 < 40),
             pods=_pods(tuple(self.pods.items()), self.max_pods != UNREADIES_POD),
             lease=Lease(metadata=ObjectMeta(), spec=LeaseSpec(renew_time=renewed)),
         )
@@ -312,5 +312,5 @@ class World:
     def requalify(self, checkpoint):
         return checkpoint
 
-    def unapplied(self, checkpoint):
+    def unapplied(self, state):
         return ()

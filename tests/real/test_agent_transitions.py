@@ -172,6 +172,20 @@ def test_other_peoples_edits_wait_for_a_restart_that_is_asked_for(bench):
     bench.promote(None, restart="2")
 
 
+def test_a_kubelet_that_was_started_on_a_tampered_file_is_not_shown_as_running_ours(bench):
+    bench.promote({"maxPods": 150})
+    bench.node.run("kubedial", "agent", "pause")
+    bench.wait(lambda s: find_condition(s.conditions, "Frozen").status == "True", "the pause")
+    bench.node.run("sed", "-i", "s/maxPods: 150/maxPods: 99/", product.DROP_IN)
+    bench.restart_kubelet()
+    status = bench.wait(lambda status: status.unapplied, "the difference to be reported")
+    assert [(each.field, each.rule) for each in status.unapplied] == [
+        ("maxPods", "value-not-loaded")
+    ]
+    bench.node.run("kubedial", "agent", "resume")
+    wait_for(lambda: "maxPods: 150" in bench.node.read(product.DROP_IN), "our file to be put back")
+
+
 def test_a_secret_reaches_the_kubelet_and_nothing_else(bench):
     secret = {"staticPodURLHeader": {"Authorization": ["Bearer hunter2"]}}
     bench.promote(secret)

@@ -130,7 +130,7 @@ def test_an_install_that_cannot_work_changes_nothing(cluster):
     units = "/etc/systemd/system"
 
     def check_install_fails(*words):
-        files = ("find", "/etc", "/var/lib", "-maxdepth", "4", "-path", "*kube*")
+        files = ("find", "/etc", "/var/lib", "/run", "-maxdepth", "4", "-name", "*kube*")
         before = node.run(*files).stdout
         check_refusal(node.run("kubedial", "agent", "install", check=False), 1, *words)
         assert sorted(node.run(*files).stdout.split()) == sorted(before.split())

@@ -3,7 +3,13 @@
 from typing import NamedTuple
 
 from kubedial.agent import trial as trials
-from kubedial.agent.health import API_AWAY, baseline_of, contact_symptoms, kubelet_symptoms
+from kubedial.agent.health import (
+    API_AWAY,
+    NODE_UNHEALTHY,
+    baseline_of,
+    contact_symptoms,
+    kubelet_symptoms,
+)
 from kubedial.agent.observation import Observation
 from kubedial.agent.state import Checkpoint, Failure, Label, State, Trial, digest_of
 from kubedial.api.meta import clipped
@@ -19,7 +25,6 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.review import Objection, Review
 from kubedial.engine.scalars import SECOND, parse_duration
 
-_NODE_UNHEALTHY = "node-unhealthy"
 _BEHIND_EVICTIONS = ("eviction", "kubeReserved", "systemReserved", "enforceNodeAllocatable")
 
 
@@ -190,9 +195,9 @@ def _unfit_for_a_trial(state: State, seen: Observation, assignment: Assignment) 
     if seen.cluster is None:
         return API_AWAY.error
     # But where our own last change or a crash is the trouble, the new assignment may be the cure.
-    if state.trial or seen.kubelet.phase == "crashed" or _NODE_UNHEALTHY in assignment.acknowledge:
+    if state.trial or seen.kubelet.phase == "crashed" or NODE_UNHEALTHY in assignment.acknowledge:
         return None
     if symptom := symptom or next(contact_symptoms(seen, seen.cluster), None):
         message = f"the node is unhealthy before the change: {symptom.error.message}"
-        return NodeError(reason="NodeUnhealthy", rule=_NODE_UNHEALTHY, message=clipped(message))
+        return NodeError(reason="NodeUnhealthy", rule=NODE_UNHEALTHY, message=clipped(message))
     return None

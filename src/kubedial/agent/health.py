@@ -35,6 +35,7 @@ _REJECTIONS = (
     "UnexpectedAdmission",
 )
 
+NODE_UNHEALTHY = "node-unhealthy"
 CONTACT_REASONS = ("LeaseNotRenewed", "NodeNotReady")
 
 
@@ -142,7 +143,10 @@ def contact_symptoms(seen: Observation, cluster: Cluster) -> Iterator[Symptom]:
         message = "the API server answers the agent, but the kubelet does not renew its lease"
         yield _fault("LeaseNotRenewed", message, _TO_RENEW_LEASE)
     elif seen.runtime.network_problem:
-        yield _excuse("NetworkNotReady", f"the pod network is down: {seen.runtime.network_problem}")
+        message = clipped(f"the pod network is down: {seen.runtime.network_problem}")
+        yield Symptom(
+            NodeError(reason="NetworkNotReady", rule=NODE_UNHEALTHY, message=message), None
+        )
     elif not cluster.node.ready:
         why = "".join(
             each.message for each in cluster.node.status.conditions if each.type == "Ready"

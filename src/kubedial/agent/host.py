@@ -24,6 +24,7 @@ from kubedial.engine.loading import load_best_effort
 from kubedial.engine.release import Release
 from kubedial.engine.validation import cgroups_named, paths_named, stale_checkpoints
 from kubedial.sources.facts import read_facts
+from kubedial.sources.files import read_file
 from kubedial.sources.units import Unit
 
 _NEXT = ".kubedial-next"
@@ -87,6 +88,8 @@ class Host:
         kubelet = self._kubelet(now, date)
         run, on_disk = self.run, self.on_disk
         crashed = kubelet.phase == "crashed"
+        # Not from the layers: the file is ours to keep even if the kubelet has lost its flag.
+        drop_in = read_file(str(self.drop_in_path)).content.decode(errors="replace")
         return Observation(
             now=now,
             date=date,
@@ -94,9 +97,9 @@ class Host:
             kubelet=kubelet,
             binary=digest_of(on_disk.version, stamp_of(on_disk.program)),
             surroundings=digest_of(on_disk.version, repr(with_drop_in(on_disk.layers, None))),
-            drop_in=on_disk.drop_in,
+            drop_in=drop_in,
             runs_drop_in=run is not None
-            and run.setup.drop_in == on_disk.drop_in
+            and run.setup.drop_in == drop_in
             and str(self.drop_in_path) not in run.edited_since,
             stale_checkpoints=stale_checkpoints(self.config, self.facts()) if crashed else (),
             probes=probe(self.config) if run else Probes(finished_starting=False),

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 import msgspec
 
@@ -118,9 +118,23 @@ class Inspector:
             return checkpoint
         return Checkpoint.of(checkpoint.label, checkpoint.wanted, left_out)
 
-    def unapplied(self, checkpoint: Checkpoint) -> tuple[Unapplied, ...]:
+    def unapplied(self, state: State) -> tuple[Unapplied, ...]:
+        if not state.active.drop_in:
+            return ()
         setup = self._host.run.setup if self._host.run else self._host.on_disk
-        return _unapplied(checkpoint, setup.layers, setup.release) if checkpoint.drop_in else ()
+        unapplied = _unapplied(state.active, setup.layers, setup.release)
+        # In a trial, the kubelet that runs may be the one that we are replacing.
+        return unapplied if state.trial else (*unapplied, *self._not_loaded(state.active.values))
+
+    def _not_loaded(self, values: Values) -> Iterator[Unapplied]:
+        """What the kubelet lacks because it was started without our file as we wrote it."""
+        run = self._host.run
+        if run is None:
+            return
+        for each in diff(self._host.config, _loaded(values, run.setup.layers, run.setup.release)):
+            if each.field in values:
+                message = f"the running kubelet was started without our {format_path(each.field)}"
+                yield Unapplied(each.field, "value-not-loaded", message)
 
     def _predict(
         self,
@@ -156,12 +170,17 @@ class Inspector:
 
     def _unmanageable(self) -> Objection | None:
         on_disk = self._host.on_disk
+        folder = on_disk.layers.drop_ins
         if on_disk.release < OLDEST_RELEASE:
             message = (
                 f"kubelet {on_disk.release} cannot take drop-ins. Upgrade it to {OLDEST_RELEASE}."
             )
-        elif on_disk.layers.drop_ins is None:
+        elif folder is None:
             message = "the kubelet has no --config-dir. On the node: kubedial agent install"
+        elif any(entry.path == folder.path for entry in folder.skipped):
+            message = (
+                f"the kubelet reads nothing from --config-dir={folder.path}. Name a real folder."
+            )
         else:
             return None
         return Objection(outcome="hold", reason="DropInsUnavailable", message=message)

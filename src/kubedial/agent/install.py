@@ -17,13 +17,13 @@ from kubedial.agent.inspector import OLDEST_RELEASE, Inspector
 from kubedial.agent.kubelet import RUNTIME_FOLDER
 from kubedial.agent.observation import Observation
 from kubedial.agent.probes import root_folder
-from kubedial.agent.rebuild import rebuilt
+from kubedial.agent.rebuild import checkpoint_in
 from kubedial.agent.state import LOCAL
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT, KUBELET
 from kubedial.agent.uplink import Session, kubeconfig_of
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus, NodeState
-from kubedial.engine.dropin import DEFAULT_FOLDER, Values
+from kubedial.engine.dropin import DEFAULT_FOLDER
 from kubedial.engine.review import Review
 from kubedial.errors import KubedialError, UsageError
 from kubedial.kube.errors import ClusterError
@@ -55,10 +55,14 @@ def this_node() -> Host:
 
 
 def install(say: Say) -> None:
-    host = this_node()
-    _require_manageable(host)
-    if host.on_disk.layers.drop_ins is None:
-        _add_config_dir(host, say)
+    with contextlib.ExitStack() as on_failure:
+        if not _AGENT_UNIT.exists():
+            on_failure.callback(shutil.rmtree, RUNTIME_FOLDER, ignore_errors=True)
+        host = this_node()
+        _require_manageable(host)
+        if host.on_disk.layers.drop_ins is None:
+            _add_config_dir(host, say)
+        on_failure.pop_all()
     durable.write(_AGENT_UNIT, unitfiles.agent_unit(sys.executable).encode(), 0o644)
     systemctl("daemon-reload")
     systemctl("enable", "--quiet", AGENT)
@@ -146,7 +150,7 @@ def _add_config_dir(host: Host, say: Say) -> None:
 
 def _return_to_local(host: Host, say: Say, *, force: bool) -> None:
     seen = host.observe()
-    active: Values = rebuilt(seen, None, "").active.values
+    active = (checkpoint_in(seen.drop_in) or LOCAL).values
     verdict = Review(unchanged=seen.kubelet.phase == "stopped")
     if seen.kubelet.phase != "stopped":
         # When the kubelet is down, the node comes first.

@@ -1,5 +1,6 @@
 """One turn of the agent: observe, decide, act. All that touches the world is behind a protocol."""
 
+import logging
 import math
 from typing import Protocol
 
@@ -19,6 +20,8 @@ from kubedial.api.nodeconfig import (
 from kubedial.engine.compose import Unapplied
 from kubedial.engine.review import Review
 from kubedial.errors import KubedialError
+
+log = logging.getLogger(__name__)
 
 # A hold is checked again soon at first, and then so seldom that a whole fleet of them is no load.
 _FIRST_RECHECK = 0.5
@@ -57,7 +60,8 @@ class Inspector(Protocol):
     def requalify(self, checkpoint: Checkpoint) -> Checkpoint:
         """The same, less whatever would stop the present kubelet binary."""
 
-    def unapplied(self, checkpoint: Checkpoint) -> tuple[Unapplied, ...]: ...
+    def unapplied(self, state: State) -> tuple[Unapplied, ...]:
+        """The active values that the kubelet does not use."""
 
 
 class Agent:
@@ -94,16 +98,16 @@ class Agent:
         self._remember()
         if not seen.paused:
             self._act(seen)
+        # A new process takes its transition times from the status that the last one left.
+        first = config is not None and not self.status.observed_generation
         self.status = status_of(
             self.state,
             seen,
             spec,
             generation=config.metadata.generation if config else 0,
             hold=self._hold,
-            unapplied=self._inspector.unapplied(self.state.active),
-            previous=config.status
-            if config and not self.status.observed_generation
-            else self.status,
+            unapplied=self._inspector.unapplied(self.state),
+            previous=config.status if config and first else self.status,
         )
 
     def _decide(self, seen: Observation, spec: NodeConfigSpec) -> None:
@@ -131,6 +135,11 @@ class Agent:
             wanted, review = self._inspector.review(self.state, seen, assignment)
         except KubedialError as error:
             return NodeError(reason="MalformedAssignment", message=f"{error.message}. {error.fix}")
+        except Exception:
+            # Dying here would leave the status silent, and a trial that is on without its watch.
+            log.exception("cannot review the assignment")
+            message = "a bug in the agent keeps it from judging this. See its journal."
+            return NodeError(reason="AgentError", message=message)
         state, hold = change.decide(self.state, seen, assignment, wanted, review)
         if state.active != self.state.active or state.restart_due:
             # Nothing new is begun unless the way back is on disk. An undo goes on regardless.
@@ -146,7 +155,11 @@ class Agent:
 
     def _undo(self, seen: Observation, spec: NodeConfigSpec) -> NodeError | None:
         drained = spec.assignment is not None and spec.assignment.drained
-        review = self._inspector.review_undo(self.state, seen, drained)
+        try:
+            review = self._inspector.review_undo(self.state, seen, drained)
+        except Exception:
+            log.exception("cannot review the undo, which goes ahead unchecked")
+            review = Review()
         self.state, hold = change.decide_undo(self.state, review)
         return hold
 

@@ -14,9 +14,9 @@ from kubedial.engine.scalars import SECOND, parse_duration
 
 def rebuilt(seen: Observation, fallback: str | None, damage: str) -> State:
     """Keep what runs. `fallback` is the file staged for an undo, which exists during a trial."""
-    good = _checkpoint_in(fallback or "") or LOCAL
+    good = checkpoint_in(fallback or "") or LOCAL
     # A file that has been mangled as well goes. The controller's assignment will bring it back.
-    active = _checkpoint_in(seen.drop_in) or good
+    active = checkpoint_in(seen.drop_in) or good
     if fallback is None or active == good:
         name = active.label.assignment
         return State(assigned=name, active=active, last_known_good=active, damage=damage)
@@ -37,7 +37,8 @@ def rebuilt(seen: Observation, fallback: str | None, damage: str) -> State:
     )
 
 
-def _checkpoint_in(drop_in: str) -> Checkpoint | None:
+def checkpoint_in(drop_in: str) -> Checkpoint | None:
+    """None if the text is not as we write it."""
     if not drop_in:
         return LOCAL
     try:

@@ -152,6 +152,9 @@ def _clocked(watch: Watch, symptom: Symptom | None, seen: Observation) -> Watch:
         return watch.but(healthy_since=since, unwell_since=None, trouble=None)
     if watch.healthy_since is not None:
         watch = watch.but(soaked=watch.soaked + now - watch.healthy_since, healthy_since=None)
+        if symptom.error.reason == "NodeNotReady":
+            # A kubelet that reports too seldom is given up again and again, but never for long.
+            watch = watch.but(interruptions=watch.interruptions + 1)
     if symptom.patience is None:
         return watch.but(unwell_since=None, disturbed=True, trouble=symptom.error)
     since = now if watch.unwell_since is None else watch.unwell_since
@@ -177,7 +180,10 @@ def _setback(trial: Trial, overdue: Symptom | None) -> Setback | None:
             error=overdue.error, blames=overdue.blames, kubelet_works=overdue.kubelet_works
         )
     if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
-        message = f"reboots or restarts interrupted the trial {trial.watch.interruptions} times"
+        message = (
+            f"the trial was interrupted {trial.watch.interruptions} times, "
+            "by reboots, restarts or the Node turning NotReady"
+        )
         error = NodeError(reason="Interrupted", message=message)
         return Setback(error=error, blames=False, kubelet_works=True)
     return None
