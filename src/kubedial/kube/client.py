@@ -153,18 +153,20 @@ class Client:
         body: object = None,
         content_type: str = "application/json",
         tries: int = _THROTTLED_TRIES,
+        timeout: float | None = None,
     ) -> bytes:
         """Any request. A 429 that names a time to wait is tried again after that time."""
         headers = {} if body is None else {"Content-Type": content_type}
         content = None if body is None else msgspec.json.encode(body)
+        timeout = timeout or self._timeout
         for _ in range(tries - 1):
             try:
-                return self._transport.fetch(method, path, content, headers, self._timeout)
+                return self._transport.fetch(method, path, content, headers, timeout)
             except errors.ThrottledError as error:
                 if not error.retry_after:
                     raise
                 time.sleep(min(error.retry_after, _MAX_RETRY_AFTER))
-        return self._transport.fetch(method, path, content, headers, self._timeout)
+        return self._transport.fetch(method, path, content, headers, timeout)
 
     def decode(self, data: bytes | msgspec.Raw, model: type[ModelT]) -> ModelT:
         try:

@@ -17,6 +17,17 @@ class KubeconfigError(ClusterError):
 class UnreachableError(ClusterError):
     """No answer came, or the server said that it cannot answer now."""
 
+    timed_out = False
+    """The server took the request, and did not answer in time."""
+
+
+class RelayedError(ClusterError):
+    """The server passed the request on to a node, and this is the node's answer."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(f"the node answered {code}")
+        self.code = code
+
 
 class DeniedError(ClusterError):
     """The server does not know these credentials, or does not allow them this."""

@@ -129,7 +129,10 @@ class Transport:
             return response
         try:
             failure = msgspec.json.decode(response.data, type=Failure)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            # A kubelet's 401 says nothing of our credentials. The server's 429 is plain text too.
+            if "/proxy/" in path and response.status != 429:
+                raise errors.RelayedError(response.status) from None
             failure = Failure()
         failure.code = response.status
         error = self.error_for(failure, path)
@@ -166,10 +169,12 @@ class Transport:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise errors.UnreachableError(
+            unreachable = errors.UnreachableError(
                 f"cannot reach the API server at {self.server}: {_root_cause(error)}",
                 f"Check that the cluster is up, and that {self._config.source} is the right one.",
-            ) from error
+            )
+            unreachable.timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
+            raise unreachable from error
 
 
 def _root_cause(error: BaseException) -> str:
