@@ -1,5 +1,6 @@
 """A Node and its Pods, as the engine's prediction of harm takes them."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -51,4 +52,9 @@ def _requests(pod: Pod) -> Counter[str]:
 
 
 def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
-    return Counter({name: int(parse_quantity(text) * 1000) for name, text in quantities.items()})
+    return Counter({name: _thousandths(text) for name, text in quantities.items()})
+
+
+@functools.lru_cache(maxsize=1024)  # A cluster has many pods, and few different requests.
+def _thousandths(quantity: str) -> int:
+    return int(parse_quantity(quantity) * 1000)

@@ -1,5 +1,6 @@
 """Which running pods a restart would cost. A kubelet stays Ready while it kills them."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 
@@ -241,6 +242,7 @@ def _threshold(config: Effective, field: str, signal: str, capacity: int) -> Fra
 
 
 # Validation reports a malformed value. Here it reserves nothing.
+@functools.lru_cache(maxsize=256)
 def _quantity(text: str) -> Fraction:
     try:
         return parse_quantity(text)
