@@ -42,6 +42,12 @@ class Installation:
         self.controller = product.start_controller(cluster)
         self.controller_kubeconfig = cluster.folder / "kubedial-controller.conf"
 
+    @contextlib.contextmanager
+    def controller_stopped(self) -> Iterator[None]:
+        self.controller.terminate()
+        yield
+        self.controller = product.start_controller(self.cluster)
+
     def kubedial(self, *args: object, stdin: str = "") -> Result:
         return self.cluster.run("kubedial", *map(str, args), input=stdin, check=False)
 

@@ -1,5 +1,6 @@
 """The controller against a real API server, under its own RBAC. The nodes are simulated."""
 
+import threading
 from collections.abc import Iterator
 
 import pytest
@@ -11,11 +12,14 @@ from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
+from kubedial.controller.loop import Controller
 from kubedial.fleet.marks import STARTUP_TAINT
-from kubedial.kube.client import path_of
+from kubedial.kube.client import Client, path_of
 from kubedial.kube.errors import RequestError
+from kubedial.kube.kubeconfig import load_kubeconfig
 from sandbox.waiting import wait_for
 from tests.controller.harness import SimulatedFleet, manifest, simulated_fleet
+from tests.controller.unreliable import Unreliable
 from tests.fleet.simulation import BAD
 
 pytestmark = pytest.mark.real
@@ -177,6 +181,26 @@ def test_bad_objects_stop_no_other(fleet: SimulatedFleet) -> None:
     fleet.await_state("liar", "NodesUnreachable")
     assert [agent.values for agent in sound] == [{"maxPods": 200}] * 2
     assert "nested too deeply" in fleet.await_state("x" * 253, "InvalidConfiguration").message
+
+
+def test_429s_lost_replies_and_expired_watches_repeat_no_step(fleet: SimulatedFleet) -> None:
+    transport = Unreliable(load_kubeconfig(str(fleet.controller_kubeconfig)))
+    controller = Controller(Client(transport))
+    thread = threading.Thread(target=controller.run)
+    with fleet.controller_stopped():
+        thread.start()
+        try:
+            agents = fleet.add_pool("faulty", 12)
+            fleet.apply("faulty", 200, rollout={"maxUnavailable": 3})
+            fleet.await_state("faulty", "Promoted")
+            fleet.apply("faulty", BAD, rollout={"maxUnavailable": 3})
+            fleet.await_state("faulty", "Failed")
+        finally:
+            controller.stop()
+            thread.join()
+    assert [len(agent.tried) for agent in agents] == [2] + [1] * 11
+    assert fleet.peaks["faulty"] <= 3
+    assert len(+transport.faults) == 3
 
 
 def test_a_standby_takes_over_from_a_leader_that_resigns(fleet: SimulatedFleet) -> None:

@@ -51,6 +51,16 @@ def test_no_control_plane_node_is_restarted_while_another_is_down() -> None:
     assert "control-plane" in world.ready().message
 
 
+def test_held_control_plane_nodes_do_not_start_together_when_their_holds_end() -> None:
+    world = World(3, **CONTROL_PLANE)
+    for agent in world.agents.values():
+        agent.hold = CROWDED
+    world.apply(pods=200)
+    for agent in world.settle().agents.values():
+        agent.hold = None
+    assert (world.run().peak, world.conditions()) == (1, {"Ready"})
+
+
 def test_profiles_share_one_cap_and_a_node_tries_one_at_a_time() -> None:
     world = World(8)
     world.settings["cap"] = "3"

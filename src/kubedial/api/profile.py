@@ -1,6 +1,7 @@
 """KubeletProfile: the one object that an operator writes."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -129,6 +130,29 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
             "set exactly one of nodeSelector and nodeNames (nodeSelector: {} is every node)",
         ),
     )
+
+
+class Reason(StrEnum):
+    """Of a profile's Ready, Stalled and Reconciling conditions."""
+
+    PROMOTED = "Promoted"
+    NO_NODES_SELECTED = "NoNodesSelected"
+    VALUES_NOT_APPLIED = "ValuesNotApplied"
+    CANARY = "Canary"
+    PROGRESSING = "Progressing"
+    AWAITING_APPROVAL = "AwaitingApproval"
+    PAUSED = "Paused"
+    FROZEN = "Frozen"
+    OUTSIDE_WINDOW = "OutsideWindow"
+    NODES_HELD = "NodesHeld"
+    NODES_UNREACHABLE = "NodesUnreachable"
+    REMOVING = "Removing"
+    ROLLING_BACK = "RollingBack"
+    FAILED = "Failed"
+    INCONCLUSIVE = "Inconclusive"
+    INVALID_CONFIGURATION = "InvalidConfiguration"
+    CONFLICT = "Conflict"
+    UNDONE = "Undone"
 
 
 class NodeCounts(Model, frozen=True, kw_only=True):

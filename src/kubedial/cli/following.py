@@ -9,14 +9,13 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from kubedial.api.profile import PROFILES, KubeletProfile
+from kubedial.api.profile import PROFILES, KubeletProfile, Reason
 from kubedial.cli.profile_view import View, print_view, view_of
 from kubedial.cli.snapshot import NO_CONTROLLER, START_CONTROLLER, read_lease
 from kubedial.cli.terminal import print_note, printable
 from kubedial.cli.wording import spoken_duration
 from kubedial.engine.scalars import SECOND, parse_duration
 from kubedial.errors import KubedialError
-from kubedial.fleet.summary import Reason
 from kubedial.kube.client import Client
 from kubedial.kube.election import LEASE_SECONDS
 from kubedial.kube.errors import ClusterError, DeniedError

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kubedial.api.profile import PROFILES
+from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.api.reading import profile_problems, without_nulls
 from kubedial.cli.inputs import Input
 from kubedial.engine.documents import Node, read_documents
@@ -12,6 +12,7 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.reading import Found, read_layer
 from kubedial.engine.validation import check_fragment
+from kubedial.fleet.revisions import spec_problems
 
 _CONFIG = ("spec", "config")
 
@@ -31,8 +32,13 @@ def check_profile(source: Input) -> tuple[Finding, ...]:
     profile = _owner(found, config)
     if profile is None:  # It is inside a string, such as a ConfigMap's.
         return tuple(located(finding, config) for finding in in_config)
+    problems = profile_problems(profile.plain())
+    if not problems:
+        written = without_nulls(profile.plain())
+        parts = {key: written[key] for key in ("metadata", "spec")}
+        problems += spec_problems(msgspec.convert(parts, KubeletProfile))
     findings = [
-        *profile_problems(profile.plain()),
+        *problems,
         *(msgspec.structs.replace(each, field=(*_CONFIG, *each.field)) for each in in_config),
     ]
     return tuple(located(finding, profile) for finding in findings)

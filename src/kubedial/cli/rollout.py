@@ -14,7 +14,16 @@ from kubedial.api.core import NAMESPACES, NODES
 from kubedial.api.history import REVISIONS, StoredRevision
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import FREEZE_ANNOTATION, NODE_CONFIGS
-from kubedial.api.profile import APPROVE, PAUSE, PROFILES, RESTART, RETRY, UNDO, KubeletProfile
+from kubedial.api.profile import (
+    APPROVE,
+    PAUSE,
+    PROFILES,
+    RESTART,
+    RETRY,
+    UNDO,
+    KubeletProfile,
+    Reason,
+)
 from kubedial.api.rbac import MANAGED_SELECTOR
 from kubedial.cli.cluster import cluster_options
 from kubedial.cli.following import follow, waiting_options
@@ -31,7 +40,6 @@ from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.goals import request
 from kubedial.fleet.history import by_profile
 from kubedial.fleet.revisions import revision_of
-from kubedial.fleet.summary import Reason
 from kubedial.kube.client import Client
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
-from kubedial.api.nodeconfig import NodeState
+from kubedial.api.profile import Reason
 from kubedial.cli.cluster import cluster_options
 from kubedial.cli.profile_view import profile_data, view_of
 from kubedial.cli.results import dim, output_option, print_table
@@ -20,6 +20,7 @@ from kubedial.cli.snapshot import (
 from kubedial.cli.terminal import print_data, printable
 from kubedial.cli.wording import colour_of, coloured, print_wrapped
 from kubedial.engine.review import listed
+from kubedial.fleet.goals import FLEET_FROZEN
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.overview import NodeOverview, overview_of
 from kubedial.kube.client import Client
@@ -64,8 +65,7 @@ def command(
     else:
         _print_node_groups(overviews)
     if fleet.frozen:
-        thaw = "the fleet is frozen. Thaw it with: kubedial rollout thaw --all"
-        print_wrapped(thaw, label="warning:", colour="yellow", err=True)
+        print_wrapped(FLEET_FROZEN.message, label="warning:", colour="yellow", err=True)
     if not running:
         warning = f"{NO_CONTROLLER}. {START_CONTROLLER}"
         print_wrapped(warning, label="warning:", colour="yellow", err=True)
@@ -77,7 +77,7 @@ def _print_profiles(fleet: Fleet, everything: bool) -> None:
         return
     by_priority = sorted(fleet.profiles.values(), key=lambda profile: -profile.spec.priority)
     views = [view_of(profile.metadata.name, profile) for profile in by_priority]
-    views.sort(key=lambda view: (not view.has("Stalled"), view.reason == NodeState.PROMOTED))
+    views.sort(key=lambda view: (not view.has("Stalled"), view.reason == Reason.PROMOTED))
     shown = views if everything else views[:_MOST_ROWS]
     rows = [_heading("PROFILE", "PRIORITY", "REVISION", "UPDATED", "STATE")]
     for view in shown:
@@ -90,7 +90,7 @@ def _print_profiles(fleet: Fleet, everything: bool) -> None:
         )
     print_table(rows)
     _print_rest(len(views) - len(shown), "profiles")
-    unsettled = [view for view in shown if view.reason != NodeState.PROMOTED]
+    unsettled = [view for view in shown if view.reason != Reason.PROMOTED]
     for view in unsettled if everything else unsettled[:_MOST_NOTES]:
         message = view.message if everything else clipped(view.message, 2 * _LONGEST_NOTE)
         print_wrapped(message, indent=2, label=f"{view.name}:", colour=colour_of(view.reason))

@@ -117,7 +117,8 @@ class _Term:
             waits.append(draining.ROUND_SECONDS)
         if decided.statuses:
             waits.append(_COUNTS_SECONDS)
-        time.sleep(min(max(began + _SPACING * cost - time.monotonic(), 0), _TICK_SECONDS))
+        if not decided.revisions:  # Otherwise a canary is waiting for the very next pass.
+            time.sleep(min(max(began + _SPACING * cost - time.monotonic(), 0), _TICK_SECONDS))
         soonest = min((wait for wait in waits if wait is not None), default=float("inf"))
         return time.monotonic() + soonest
 

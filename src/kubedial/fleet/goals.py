@@ -18,6 +18,7 @@ from kubedial.api.profile import (
     UNDO,
     Completion,
     KubeletProfile,
+    Reason,
     Rollout,
 )
 from kubedial.engine.findings import Finding
@@ -40,8 +41,13 @@ class Direction(Enum):
 
 
 class Obstacle(NamedTuple):
-    reason: str
+    reason: Reason
     message: str
+
+
+FLEET_FROZEN = Obstacle(
+    Reason.FROZEN, "the fleet is frozen. Thaw it with: kubedial rollout thaw --all"
+)
 
 
 class Conflict(NamedTuple):
@@ -212,13 +218,13 @@ def _halt(goal: Goal, fleet: Fleet) -> Obstacle | None:
     forward = goal.direction is Direction.FORWARD
     if forward and goal.rejections:
         found = (f"{each.message}. {each.fix} [{each.rule}]" for each in goal.rejections[:5])
-        return Obstacle("InvalidConfiguration", f"no node was touched: {'; '.join(found)}")
+        return Obstacle(Reason.INVALID_CONFIGURATION, f"no node was touched: {'; '.join(found)}")
     if goal.conflicts:
-        return Obstacle("Conflict", str(goal.conflicts[0]))
+        return Obstacle(Reason.CONFLICT, str(goal.conflicts[0]))
     if fleet.frozen:
-        return Obstacle("Frozen", "the fleet is frozen. Thaw it with: kubedial rollout thaw --all")
+        return FLEET_FROZEN
     if forward and request(goal.profile, PAUSE, goal.revision.revision):
-        return Obstacle("Paused", f"paused. Go on with: kubedial rollout resume {goal.name}")
+        return Obstacle(Reason.PAUSED, f"paused. Go on with: kubedial rollout resume {goal.name}")
     return None
 
 
@@ -226,4 +232,6 @@ def _closed(goal: Goal, fleet: Fleet) -> Obstacle | None:
     opens = closed_until(goal.policy.windows, fleet.now)
     if opens is None or goal.direction is Direction.UNDO:
         return None
-    return Obstacle("OutsideWindow", f"the next window opens on {opens:%a %Y-%m-%d at %H:%M %Z}")
+    return Obstacle(
+        Reason.OUTSIDE_WINDOW, f"the next window opens on {opens:%a %Y-%m-%d at %H:%M %Z}"
+    )

@@ -200,8 +200,15 @@ def _withdrawals(survey: Survey, fleet: Fleet) -> Iterator[tuple[Member, NodeCon
                 yield member, steps.withdraw(member, fleet)
             elif goal.halt or goal.closed:
                 yield member, steps.withdraw(member, fleet, fleet.now)
-            elif not member.busy and (standing_holds := standing_holds + 1) > MAX_STANDING_HOLDS:
-                yield member, steps.withdraw(member, fleet, recheck_at)
+            elif not member.busy:
+                standing_holds += 1
+                if standing_holds > MAX_STANDING_HOLDS or _shares_control_plane(member, fleet):
+                    yield member, steps.withdraw(member, fleet, recheck_at)
+
+
+def _shares_control_plane(member: Member, fleet: Fleet) -> bool:
+    """Two such nodes must never restart together, so neither may choose its own time."""
+    return member.control_plane and sum(each.control_plane for each in fleet.members.values()) > 1
 
 
 def _name(place: Place) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import NodeError
-from kubedial.api.profile import MAX_COMPLETED, MAX_EXAMPLES, Completion, Failure, Problem
+from kubedial.api.profile import MAX_COMPLETED, MAX_EXAMPLES, Completion, Failure, Problem, Reason
 from kubedial.fleet.goals import Direction, Goal, Obstacle, rolled_back
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.standing import Place, Standing, Survey, survey
@@ -48,7 +48,9 @@ def assess(goal: Goal, fleet: Fleet) -> Progress:
     if goal.unproven and goal.policy.on_failure == "Rollback":
         acting = survey(rolled_back(goal), fleet)
     else:
-        acting = found._replace(goal=replace(goal, halt=Obstacle("Failed", failure.cause.message)))
+        acting = found._replace(
+            goal=replace(goal, halt=Obstacle(Reason.FAILED, failure.cause.message))
+        )
     return Progress(found, acting, failure, goal.completed)
 
 

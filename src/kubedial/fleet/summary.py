@@ -1,12 +1,11 @@
 """A profile's status: the same few lines for five nodes or five thousand."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from kubedial.api.meta import Condition, clipped, with_transition_times
 from kubedial.api.nodeconfig import NodeError
-from kubedial.api.profile import MAX_PROBLEMS, NodeCounts, Problem, ProfileStatus
+from kubedial.api.profile import MAX_PROBLEMS, NodeCounts, Problem, ProfileStatus, Reason
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.review import listed
 from kubedial.fleet.goals import Direction, requests_digest
@@ -20,26 +19,8 @@ _FAILED = (Standing.FAILED, Standing.INCONCLUSIVE, Standing.LOST)
 _UNREACHABLE = (Standing.DOWN, Standing.NO_AGENT)
 
 
-class Reason(StrEnum):
-    """Of the Ready condition, besides the obstacles that `goals` names."""
-
-    PROMOTED = "Promoted"
-    NO_NODES_SELECTED = "NoNodesSelected"
-    VALUES_NOT_APPLIED = "ValuesNotApplied"
-    CANARY = "Canary"
-    PROGRESSING = "Progressing"
-    AWAITING_APPROVAL = "AwaitingApproval"
-    NODES_HELD = "NodesHeld"
-    NODES_UNREACHABLE = "NodesUnreachable"
-    REMOVING = "Removing"
-    ROLLING_BACK = "RollingBack"
-    FAILED = "Failed"
-    INCONCLUSIVE = "Inconclusive"
-    UNDONE = "Undone"
-
-
 class _Verdict(NamedTuple):
-    reason: str
+    reason: Reason
     message: str
     ready: bool = False
     stalled: bool = False
@@ -67,14 +48,19 @@ def summarize(progress: Progress, fleet: Fleet) -> ProfileStatus:
         ("Ready", verdict.ready, verdict.reason, verdict.message),
         ("Stalled", verdict.stalled, verdict.reason, verdict.message),
         ("Reconciling", verdict.reconciling, verdict.reason, verdict.message),
-        ("Conflicted", bool(goal.conflicts), "Conflict", "; ".join(map(str, goal.conflicts[:3]))),
+        (
+            "Conflicted",
+            bool(goal.conflicts),
+            Reason.CONFLICT,
+            "; ".join(map(str, goal.conflicts[:3])),
+        ),
     ]
     # As in Flux, the conditions other than Ready are present only while they hold.
     present = (
         Condition(
             type=type_,
             status=_truth(holds),
-            reason=str(reason),
+            reason=reason.value,
             message=clipped(message),
             observed_generation=profile.metadata.generation,
         )
@@ -140,7 +126,7 @@ def _verdict(progress: Progress, problems: list[Problem]) -> _Verdict:
         if acting.goal.direction is Direction.ROLLBACK:
             return _going_back(acting, Reason.FAILED, cause)
         return _Verdict(Reason.FAILED, f"{cause}. Stopped where it was", stalled=True)
-    if goal.halt and goal.halt.reason == "InvalidConfiguration":
+    if goal.halt and goal.halt.reason is Reason.INVALID_CONFIGURATION:
         return _Verdict(*goal.halt, stalled=True)
     if found.finished and goal.direction is Direction.UNDO:
         return _going_back(found, Reason.UNDONE, "undone by the operator")
@@ -170,7 +156,7 @@ def _going_back(survey: Survey, reason: Reason, cause: str) -> _Verdict:
         obstacle = goal.halt or goal.closed or _doubt(survey)
         message = f"{cause}. Returning {counted(moving)} to {target}"
         if obstacle:
-            return _Verdict(reason, f"{message} has to wait: {obstacle[1]}", stalled=True)
+            return _Verdict(reason, f"{message} has to wait: {obstacle.message}", stalled=True)
         return _Verdict(Reason.ROLLING_BACK, message, stalled=True, reconciling=True)
     behind = [
         place
@@ -201,7 +187,7 @@ def _doubt(survey: Survey) -> _Verdict | None:
 def _obstructed(survey: Survey) -> _Verdict | None:
     goal = survey.goal
     if goal.halt:
-        stalled = goal.halt.reason == "Conflict"
+        stalled = goal.halt.reason is Reason.CONFLICT
         return _Verdict(*goal.halt, stalled=stalled, reconciling=not stalled)
     if survey.count(Standing.CHANGING):
         return None
@@ -237,7 +223,7 @@ def _activity(survey: Survey) -> str:
         return f"waiting for {names}, down since promoting it (a retry goes on without)"
     if all(place.member.control_plane for place in survey.having(Standing.WAITING)):
         return "waiting until every control-plane node is up and at rest"
-    return "waiting for a free slot"
+    return "waiting for a slot within maxUnavailable and the cluster-wide cap"
 
 
 def _doings(changing: list[Place]) -> str:

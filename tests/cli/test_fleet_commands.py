@@ -1,0 +1,232 @@
+"""The cluster-side commands, against a real API server and controller with simulated nodes."""
+
+import json
+import os
+import pty
+import select
+import subprocess
+from collections.abc import Iterator
+
+import pytest
+import yaml
+from click.testing import CliRunner, Result
+
+from benchmarks import simulated
+from kubedial.api.core import PODS
+from kubedial.api.nodeconfig import NodeError
+from kubedial.api.profile import PROFILES
+from kubedial.api.rbac import PROFILE_CRD
+from kubedial.cli import main
+from sandbox import product
+from sandbox.waiting import wait_for
+from tests.controller.harness import SimulatedFleet, manifest, simulated_fleet
+from tests.fleet.simulation import BAD
+
+pytestmark = pytest.mark.real
+
+APPLY = ("apply", "--yes", "-f", "-")
+PLAN = ("plan", "-f", "-")
+
+
+class Shell:
+    def __init__(self, fleet: SimulatedFleet) -> None:
+        self._runner = CliRunner(env={"KUBECONFIG": str(fleet.cluster.kubeconfig)})
+
+    def __call__(self, *args: str, given: list[dict] | None = None, exits: int = 0) -> Result:
+        stdin = yaml.safe_dump_all(given or [])
+        result = self._runner.invoke(main, args, input=stdin, catch_exceptions=False)
+        assert result.exit_code == exits, result.output
+        return result
+
+
+@pytest.fixture(scope="module")
+def fleet() -> Iterator[SimulatedFleet]:
+    with simulated_fleet("fleet-cli") as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def kubedial(fleet: SimulatedFleet) -> Shell:
+    return Shell(fleet)
+
+
+def test_plan_groups_nodes_by_outcome_and_changes_nothing(fleet, kubedial: Shell) -> None:
+    fleet.add_pool("roomy", 3)
+    fleet.add_pool("flagged", 1, "--max-pods=50")
+    fleet.add_pool("bare", 1, alive=False)
+    for node, index in (("roomy-3", 0), ("roomy-3", 1), ("roomy-3", 2), ("roomy-2", 7)):
+        pod = simulated.pod_object(node, index)
+        pod["metadata"]["finalizers"] = ["example.com/keep"]  # Its owner does not exist.
+        fleet.client.create(PODS.within("default"), pod)
+    profile = manifest("mixed", 2, nodeSelector={}, rollout={"soak": "5m"})
+
+    (plan,) = json.loads(kubedial(*PLAN, "-o", "json", given=[profile]).stdout)["profiles"]
+    assert [(group["outcome"], group["nodes"], group["pods"]) for group in plan["groups"]] == [
+        ("Held", ["flagged-1"], []),
+        ("Held", ["roomy-3"], ["default/service-2-roomy-3"]),
+        ("Restart", ["roomy-1", "roomy-2"], []),
+        ("Unknown", ["bare-1"], []),
+    ]
+    assert [batch["nodes"] for batch in plan["batches"]] == [["roomy-1"], ["roomy-2"]]
+    text = kubedial(*PLAN, given=[profile]).stdout
+    for expected in (
+        "110 -> 2",
+        "--max-pods",
+        "about 10m",
+        "default/service-7 (step 2)",
+        "no agent",
+    ):
+        assert expected in text
+    assert fleet.client.find(PROFILES, "mixed") is None
+
+
+def test_plan_tells_no_restart_from_refusal(fleet: SimulatedFleet, kubedial: Shell) -> None:
+    fleet.add_pool("judged", 1)
+    assert "would need no restart" in kubedial(*PLAN, given=[manifest("judged", 110)]).stdout
+    greedy = manifest("judged", config={"kubeReserved": {"cpu": "17"}})
+    assert "1 node would refuse it" in kubedial(*PLAN, given=[greedy], exits=1).stdout
+
+
+def test_apply_follows_to_the_end_and_replaces_the_whole_spec(fleet, kubedial: Shell) -> None:
+    agents = fleet.add_pool("web", 3)
+    fleet.kubectl_apply(manifest("web", config={"maxPods": 120, "podPidsLimit": 9}))
+    fleet.await_state("web", "Promoted")
+    result = kubedial(*APPLY, given=[manifest("web", 121)])
+    assert result.stdout.endswith("web Promoted: promoted on 3 nodes\n")
+    assert "web Canary: 0 of 3 nodes done" in result.stderr
+    assert [agent.values for agent in agents] == [{"maxPods": 121}] * 3
+    fleet.kubectl_apply(manifest("web", config={"podPidsLimit": 9}))
+    assert fleet.profile("web").spec.config == {"podPidsLimit": 9}
+
+
+def test_a_failure_exits_1_and_retry_and_undo_follow_too(fleet, kubedial: Shell) -> None:
+    agents = fleet.add_pool("db", 2)
+    kubedial(*APPLY, given=[manifest("db", 120)])
+    assert (
+        "failed on db-1: it crashed"
+        in kubedial(*APPLY, given=[manifest("db", BAD)], exits=1).stdout
+    )
+    kubedial("rollout", "status", "db", exits=1)
+    kubedial("rollout", "retry", "db", exits=1)
+    assert [len(agent.tried) for agent in agents] == [3, 1]
+    kubedial(*APPLY, given=[manifest("db", 122)])
+    kubedial("rollout", "undo", "db")
+    assert [agent.values for agent in agents] == [{"maxPods": 120}] * 2
+    history = yaml.safe_load(kubedial("rollout", "history", "db", "-o", "yaml").stdout)
+    assert [(each["state"], each["nodes"]) for each in history["revisions"]] == [
+        ("Completed", 2),
+        ("NotCompleted", 0),
+        ("Undone", 0),
+    ]
+    assert fleet.profile("db").metadata.generation == 3
+
+
+def test_steering_a_rollout(fleet: SimulatedFleet, kubedial: Shell) -> None:
+    agents = fleet.add_pool("slow", 3)
+    kubedial(*APPLY, "--no-wait", given=[manifest("slow", 120, rollout={"requireApproval": True})])
+    fleet.await_state("slow", "AwaitingApproval")
+    assert "has not ended" in kubedial("rollout", "status", "slow", "--timeout=1ms", exits=1).stderr
+    for step, state in (
+        ("pause slow", "Paused"),
+        ("approve slow", "Paused"),
+        ("freeze --all", "Frozen"),
+    ):
+        kubedial("rollout", *step.split())
+        fleet.await_state("slow", state)
+    for step in ("resume slow", "freeze slow-2", "thaw --all"):
+        kubedial("rollout", *step.split())
+    fleet.await_state("slow", "NodesHeld")
+    assert [len(agent.tried) for agent in agents] == [1, 0, 1]
+    kubedial("rollout", "thaw", "slow-2")
+    agents[0].pending_edits = True
+    kubedial("rollout", "restart", "slow")
+    assert [len(agent.tried) for agent in agents] == [2, 1, 1]
+
+
+def test_any_bad_document_applies_nothing(fleet: SimulatedFleet, kubedial: Shell) -> None:
+    fleet.add_pool("twins", 1)
+    good = manifest("twins", 120)
+    for other, complaint in (
+        (manifest("other", config={"maxPod": 1}), "<stdin>:20:5: error: maxPod is not a field"),
+        (manifest("other", 121, nodeNames=["twins-1"]), "disagrees on maxPods on twins-1"),
+        (good, "is also defined at <stdin>:1"),
+        (manifest("other") | {"metadata": {"name": "o", "labels": {"a b": ""}}}, "is invalid"),
+    ):
+        assert complaint in kubedial(*APPLY, given=[good, other], exits=1).output
+    assert "Pass --yes" in kubedial("apply", "-f", "-", given=[good], exits=2).stderr
+    assert fleet.client.find(PROFILES, "twins") is None
+
+
+def test_apply_says_when_no_node_is_selected(kubedial: Shell) -> None:
+    assert "selects no node" in kubedial(*APPLY, given=[manifest("nobody", 120)]).stdout
+
+
+def test_a_live_node_is_explained_and_its_secrets_stay_hidden(fleet, kubedial: Shell) -> None:
+    fleet.add_pool("vault", 2)
+    secret = manifest("vault", config={"maxPods": 120, "staticPodURLHeader": {"A": ["hunter2"]}})
+    special = manifest("special", 130, nodeNames=["vault-2"], priority=1)
+    applied = kubedial(*APPLY, given=[special, secret])
+    assert "maxPods is set by profile special" in applied.stdout
+    explained = json.loads(kubedial("explain", "maxPods", "--node=vault-2", "-ojson").stdout)
+    assert explained["values"][0]["origin"]["profile"] == "special"
+    between = kubedial("diff", "--node=vault-1", "--to-node=vault-2").stdout
+    assert "maxPods  120 -> 130  profile special" in between
+    assert yaml.safe_load(kubedial("render", "--node=vault-1").stdout)["maxPods"] == 120
+    commands = (
+        "status -owide",
+        "status -ojson",
+        "rollout history vault -oyaml",
+        "diff --node=vault-1",
+    )
+    commands += ("rollout status vault -ojson", "render --node=vault-1", "explain --node=vault-1")
+    printed = [applied.output, *(kubedial(*each.split()).output for each in commands)]
+    printed += [fleet.controller.log.read_text(), fleet.cluster.kubectl("get", "events", "-oyaml")]
+    assert "hunter2" not in "".join(printed)
+    assert "no node 'nowhere'" in kubedial("render", "--node=nowhere", exits=1).stderr
+
+
+def test_on_a_terminal_apply_asks_and_a_nodes_words_stay_text(fleet, kubedial, tmp_path) -> None:
+    hostile = NodeError(reason="Odd", message="[bold]x[/bold] \x1b]0;title\x07")
+    fleet.add_pool("odd", 1, hold=hostile)
+    (tmp_path / "odd.json").write_text(json.dumps(manifest("odd", 120)))
+    ours, theirs = pty.openpty()
+    argv, env = ["kubedial", "apply", "-f", tmp_path], fleet.cluster.env | {"TERM": "xterm"}
+    screen = bytearray()
+
+    def shows(text: bytes) -> bool:
+        while select.select([ours], [], [], 0)[0]:
+            screen.extend(os.read(ours, 4096))
+        return text in screen
+
+    with subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as process:
+        wait_for(lambda: shows(b"Apply? [y/N]"), "the question")
+        assert fleet.client.find(PROFILES, "odd") is None
+        os.write(ours, b"y\n")
+        wait_for(lambda: shows(b"NodesHeld:"), "the verdict")
+    os.close(ours)
+    os.close(theirs)
+    assert process.returncode == 1
+    for output in (screen.decode(), kubedial("status", "odd-1").output):
+        assert "[bold]x[/bold]" in output
+        assert "\x1b]" not in output
+    assert "▒" in screen.decode()
+
+
+def test_status_fits_a_screen(fleet: SimulatedFleet, kubedial: Shell) -> None:
+    fleet.add_pool("many", 30)
+    for number in range(1, 13):
+        fleet.apply(f"many{number}", 120, nodeNames=[f"many-{number}"])
+    fleet.await_state("many12", "Promoted")
+    assert len(kubedial("status").stdout.splitlines()) <= 30
+    data = json.loads(kubedial("status", "-o", "json").stdout)
+    assert {node["name"] for node in data["nodes"]} == set(fleet.agents)
+
+
+def test_without_a_controller_or_crds_commands_say_so(fleet, kubedial: Shell) -> None:
+    fleet.cluster.kubectl("delete", "crd", PROFILE_CRD)
+    for args in (("status",), PLAN, ("controller",), ("rollout", "undo", "x")):
+        assert "CRDs are not installed" in kubedial(*args, given=[manifest("x")], exits=2).stderr
+    fleet.controller.terminate()
+    product.install_crds(fleet.cluster)
+    assert "no controller is running" in kubedial("status").stderr
+    assert "Start one with" in kubedial(*APPLY, given=[manifest("x", 120)], exits=1).stderr
