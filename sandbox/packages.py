@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from sandbox.cache import cached
@@ -29,8 +30,12 @@ APT::Sandbox::User "root";
 
 def packages() -> Path:
     """A tree to lay over the host's /usr, with all that a node needs and the host lacks."""
+    return cached(f"packages/{distribution()}", _fill) / "usr"
+
+
+def distribution() -> str:
     system = platform.freedesktop_os_release()
-    return cached(f"packages/{system['ID']}-{system.get('VERSION_ID', 'rolling')}", _fill) / "usr"
+    return f"{system['ID']}-{system.get('VERSION_ID', 'rolling')}"
 
 
 def ip_command() -> list[str]:
@@ -42,26 +47,31 @@ def ip_command() -> list[str]:
 
 
 def _fill(root: Path) -> None:
-    if not shutil.which("apt-get"):
-        raise SandboxError(
-            "the sandbox takes its nodes' packages from apt, which this machine does not have",
-            "Run it in a Debian or Ubuntu virtual machine.",
-        )
-    with tempfile.TemporaryDirectory(dir=root) as scratch:
-        for package in _download(Path(scratch)):
-            run("dpkg-deb", "--extract", package, root)
-    # Older packages still ship files in the folders that the host has merged into /usr.
-    for name in ("bin", "sbin", "lib"):
-        if (root / name).is_dir():
-            shutil.copytree(root / name, root / "usr" / name, symlinks=True, dirs_exist_ok=True)
-            shutil.rmtree(root / name)
+    unpack(root, _RUNTIME, _UNLESS_INSTALLED)
     # Installing would have left this choice to update-alternatives.
     for name in ("iptables", "ip6tables"):
         for suffix in ("", "-save", "-restore"):
             (root / f"usr/sbin/{name}{suffix}").symlink_to("xtables-nft-multi")
 
 
-def _download(folder: Path) -> list[Path]:
+def unpack(root: Path, always: Sequence[str], unless_installed: Sequence[str] = ()) -> None:
+    """Put these packages under `root`, with those of their dependencies that the host lacks."""
+    if not shutil.which("apt-get"):
+        raise SandboxError(
+            "the sandbox takes its nodes' packages from apt, which this machine does not have",
+            "Run it in a Debian or Ubuntu virtual machine.",
+        )
+    with tempfile.TemporaryDirectory(dir=root) as scratch:
+        for package in _download(Path(scratch), always, unless_installed):
+            run("dpkg-deb", "--extract", package, root)
+    # Older packages still ship files in the folders that the host has merged into /usr.
+    for name in ("bin", "sbin", "lib"):
+        if (root / name).is_dir():
+            shutil.copytree(root / name, root / "usr" / name, symlinks=True, dirs_exist_ok=True)
+            shutil.rmtree(root / name)
+
+
+def _download(folder: Path, always: Sequence[str], unless_installed: Sequence[str]) -> list[Path]:
     """Download with package lists of our own, so that the host's are neither needed nor changed."""
     for private in ("lists/partial", "cache/archives/partial"):
         (folder / private).mkdir(parents=True)
@@ -73,7 +83,7 @@ def _download(folder: Path) -> list[Path]:
         return run("apt-get", "-c", config, *args, cwd=folder, env=english, timeout=600).stdout
 
     apt_get("update")
-    plan = apt_get("install", "--simulate", "--no-upgrade", *_RUNTIME, *_UNLESS_INSTALLED)
+    plan = apt_get("install", "--simulate", "--no-upgrade", *always, *unless_installed)
     lacking = re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
-    apt_get("download", *sorted({*_RUNTIME, *lacking}))
+    apt_get("download", *sorted({*always, *lacking}))
     return sorted(folder.glob("*.deb"))
