@@ -24,7 +24,8 @@ _PASSED_LOADING = re.compile(
 _KEY_FILE_MISSING = re.compile(r"failed to construct kubelet dependencies.*no such file")
 _WITHOUT_KEY_FILES = ("--client-ca-file=", "--tls-cert-file=", "--tls-private-key-file=")
 
-OWN_FLAGS = ("-v=5", "--logging-format=text")
+# The first is expendable: a flag that lacks its value takes the next argument for it.
+OWN_FLAGS = ("--exit-on-lock-contention=false", "-v=5", "--logging-format=text")
 """What the oracle adds, and so what a verdict cannot speak for."""
 
 
@@ -94,9 +95,7 @@ def _certificates() -> Path:
 def _run(kubelet: Path, arguments: list[str], root: Path) -> str:
     if "--" in arguments:
         raise ValueError("`--` would hide the flag that keeps the kubelet from starting")
-    # The first of these is expendable: a flag that lacks its value takes the next argument.
     stop = [
-        "--exit-on-lock-contention=false",
         "--lock-file=/proc/none/lock",
         f"--cert-dir={_certificates()}",
         f"--root-dir={root}/state",

@@ -36,7 +36,7 @@ def rows(result: Result) -> list[list[str]]:
 
 
 def test_render_prints_configz_with_a_header_and_warns_on_stderr() -> None:
-    result = run(f"render {LAYERS} -o json -- --port 1")
+    result = run(f"render {LAYERS} -o json -- /usr/bin/kubelet --port 1")
     values = json.loads(result.stdout)
 
     assert (values["kind"], values["maxPods"], values["port"]) == ("KubeletConfiguration", 70, 1)
@@ -97,6 +97,7 @@ def test_explain_takes_a_field_and_a_file_in_either_order(arguments: str) -> Non
 
 def test_explain_describes_a_field_without_any_file() -> None:
     assert ["To change", "needs a drain"] in rows(run("explain cpuManagerPolicy"))
+    assert ["Type", "string"] in rows(run("explain registerWithTaints.key"))
     assert ["Flag", "--eviction-hard"] in rows(run("explain evictionHard.memory.available"))
 
 
@@ -143,6 +144,7 @@ def test_diff_takes_the_second_side_in_several_ways(
         ("render -", 1, "2 kubelet configurations: <stdin>:1, <stdin>:4"),
         ("explain maxPod config.yaml", 2, "Did you mean maxPods?"),
         ("explain podLogsDir --kubelet-version 1.29", 2, "came in 1.30"),
+        ("explain clusterDNS.0", 2, "Did you mean clusterDNS?"),
         ("diff config.yaml", 2, "two things"),
     ],
 )

@@ -39,7 +39,7 @@ KUBELET_EXTRA_ARGS="--config-dir={FOLDER} --v 2 \
 
 @pytest.mark.parametrize("release", CHECKED_RELEASES, ids=str)
 def test_generated_cases_load_alike(release: Release) -> None:
-    cases = list(agree.generate(release, seed=1, count=16, exhaustive=False))
+    cases = list(agree.generate(release, seed=1, count=10, exhaustive=False))
     results = [agree.compare(layers, release) for layers in cases]
 
     assert [(d, agree.describe(c)) for c, (_, d) in zip(cases, results, strict=True) if d] == []

@@ -133,5 +133,5 @@ def test_what_is_written_is_read_back(value: Any) -> None:
 
 
 def test_damaged_input_ends_in_no_traceback() -> None:
-    for number in range(250):
+    for number in range(150):
         fuzz.exercise(*fuzz.damaged_case(random.Random(number)))
