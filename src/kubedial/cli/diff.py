@@ -30,6 +30,7 @@ _COLOURS = {"new-pods": "cyan", "drain": "yellow", "reboot": "red", "never": "re
 @node_options
 @click.option("--to-config", metavar="FILE", help="The base file afterwards.")
 @click.option("--to-config-dir", metavar="DIR", help="The folder of drop-ins afterwards.")
+@click.option("--to-patches", metavar="DIR", help="The folder of kubeadm patches afterwards.")
 @click.option("--to-flags-file", metavar="FILE", multiple=True, help="The flags files afterwards.")
 @click.option("--to-flags", metavar="FLAGS", help="Afterwards, these in place of those after --.")
 @click.option("--to-kubelet-version", metavar="RELEASE", help="The release afterwards.")
@@ -78,6 +79,7 @@ def _afterwards(inputs: InputOptions, to: dict[str, Any]) -> InputOptions:
     changed = {
         "config": to["to_config"],
         "config_dir": to["to_config_dir"],
+        "patches": to["to_patches"],
         "flags_files": to["to_flags_file"] or None,
         "flags": words,
         "release": Release.parse(version) if version else None,

@@ -1,6 +1,7 @@
 """The options by which `render`, `explain`, `validate` and `diff` name their input."""
 
 import functools
+import os
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,8 +16,9 @@ from kubedial.engine.discovery import Discovery, discover
 from kubedial.engine.envfiles import read_flags
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.flags import flag_value
+from kubedial.engine.kubeadm import PATCH_SUFFIXES
 from kubedial.engine.layers import DropInFolder, File, Layers
-from kubedial.engine.reading import HEADER
+from kubedial.engine.reading import DEFAULT_CONFIG
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
 from kubedial.errors import KubedialError, UsageError
@@ -26,7 +28,6 @@ STDIN = "<stdin>"
 
 _KUBELET_FLAGS = "kubedial.kubelet_flags"
 _PIPES = "kubedial.pipes"
-_DEFAULT_CONFIG = File("<defaults>", msgspec.json.encode(HEADER))
 
 
 class Input(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,10 +56,16 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     config: str | None = None
     config_dir: str | None = None
+    patches: str | None = None
+    instance_config: str | None = None
     flags_files: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     release: Release = DEFAULT_RELEASE
     node: NodeSource | None = None
+
+    @property
+    def names_layers(self) -> bool:
+        return self != InputOptions(release=self.release, node=self.node)
 
     def read_all(self, files: tuple[str, ...]) -> Iterator[Input]:
         """An input for each configuration in the positional files, or else for the options alone.
@@ -71,7 +78,9 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError("standard input can be read only once", "Give `-` once.")
         shared = self._shared_layers(with_config=not files)
         if not files:
-            named = shared.config or shared.drop_ins
+            named = shared.config or shared.patches or shared.drop_ins
+            if shared.patches and not shared.config:
+                shared = msgspec.structs.replace(shared, config=DEFAULT_CONFIG)
             yield Input(name=named.path if named else "flags", layers=shared, release=self.release)
         for path in files:
             found = discover(read_named(path))
@@ -80,7 +89,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     def read_one(self, file: str | None) -> Input:
         if self.node:
-            if file or self.config or self.config_dir or self.flags or self.flags_files:
+            if file or self.names_layers:
                 fix = "Give one of the two. `kubedial plan` shows a profile's effect on nodes."
                 raise UsageError("both --node and a file or flag name the input", fix)
             from kubedial.cli.node_input import read_node  # Files need no HTTP client.
@@ -100,29 +109,39 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
         flags = (*(word.text for word in words), *self.flags)
         config = self.config or flag_value(flags, "config")
         folder = self.config_dir or flag_value(flags, "config-dir")
-        if with_config and not (config or folder or flags or self.flags_files):
+        if with_config and not self.names_layers:
             raise UsageError(
                 "there is nothing to read",
                 "Give a FILE, `-` for standard input, --config, --config-dir, or flags after `--`.",
             )
         return Layers(
             config=read_named(config) if config and with_config else None,
+            patches=read_drop_ins(self.patches, PATCH_SUFFIXES) if self.patches else None,
+            instance_config=self._instance_config(config),
             drop_ins=read_drop_ins(folder) if folder else None,
             flags=flags,
             flag_lines=tuple((word.file, word.line) for word in words),
             working_directory=_working_directory(),
         )
 
+    def _instance_config(self, config: str | None) -> File | None:
+        if not self.patches:
+            return None
+        if self.instance_config:
+            return read_named(self.instance_config)
+        beside = str(Path(config or "").parent / "instance-config.yaml")
+        return read_file(beside) if config and os.path.lexists(beside) else None
+
     def _input(self, discovery: Discovery, shared: Layers, alone: bool) -> Input:
         file = discovery.file
         name = file.path if alone or not file.document else str(file.document.root.origin)
-        if discovery.refusal:
+        if discovery.refusal and not shared.patches:
             print_note(f"the kubelet would refuse {file.path} as --config: {discovery.refusal}")
         layers = msgspec.structs.replace(shared, config=file)
         if discovery.profile is not None:
             others = shared.drop_ins or DropInFolder(file.path)
             folder = msgspec.structs.replace(others, files=(*others.files, file))
-            layers = msgspec.structs.replace(shared, config=_DEFAULT_CONFIG, drop_ins=folder)
+            layers = msgspec.structs.replace(shared, config=DEFAULT_CONFIG, drop_ins=folder)
         return Input(name=name, layers=layers, release=self.release, profile=discovery.profile)
 
 
@@ -181,6 +200,14 @@ def input_options(function: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--config-dir", metavar="DIR", help="The folder of drop-ins.")
     @click.option(
+        "--patches", metavar="DIR", help="kubeadm's patches; kubeadm then rewrites the base file."
+    )
+    @click.option(
+        "--instance-config",
+        metavar="FILE",
+        help="With --patches: the node's instance-config.yaml. Default: the one beside --config.",
+    )
+    @click.option(
         "--flags-file",
         metavar="FILE",
         multiple=True,
@@ -197,13 +224,20 @@ def input_options(function: Callable[..., None]) -> Callable[..., None]:
     def with_inputs(
         config: str | None,
         config_dir: str | None,
+        patches: str | None,
+        instance_config: str | None,
         flags_file: tuple[str, ...],
         kubelet_version: str,
         **others: Any,
     ) -> None:
+        if instance_config and not (patches or others.get("to_patches")):
+            fix = "Give --patches too. An empty folder will do."
+            raise UsageError("only kubeadm reads --instance-config", fix)
         inputs = InputOptions(
             config=config,
             config_dir=config_dir,
+            patches=patches,
+            instance_config=instance_config,
             flags_files=flags_file,
             flags=click.get_current_context().meta[_KUBELET_FLAGS],
             release=Release.parse(kubelet_version),

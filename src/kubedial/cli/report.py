@@ -81,7 +81,12 @@ def print_findings(result: Result, layers: Layers) -> None:
         return
     from kubedial.engine.redaction import excerpt_lines
 
-    files = [*(layers.drop_ins.files if layers.drop_ins else ()), layers.config]
+    folders = filter(None, (layers.drop_ins, layers.patches))
+    files = [
+        *(file for each in folders for file in each.files),
+        layers.config,
+        layers.instance_config,
+    ]
     quoted = {file_of(finding.origin) for finding in result.findings}
     lines = {file.path: excerpt_lines(file) for file in files if file and file.path in quoted}
     for finding in sorted(result.findings, key=_reading_order):

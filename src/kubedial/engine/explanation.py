@@ -9,7 +9,8 @@ from kubedial.engine.draft import ZEROS
 from kubedial.engine.effective import Effective, Setting
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Origin
-from kubedial.engine.layers import Layers, Skipped
+from kubedial.engine.kubeadm.patchfiles import read_patch_folder
+from kubedial.engine.layers import DropInFolder, Layers, Skipped
 from kubedial.engine.loading import drop_ins_in_order
 from kubedial.engine.redaction import redact_flag, redact_path, redact_value
 from kubedial.engine.schema import Change, Field, Schema, field_releases, gate_releases, schema_for
@@ -52,13 +53,15 @@ def explain(layers: Layers, effective: Effective, path: FieldPath = ()) -> Expla
     """Explain the values at or below `path`. Raises UsageError if there is no such field."""
     schema = schema_for(effective.release)
     drop_ins, skipped = drop_ins_in_order(layers.drop_ins) if layers.drop_ins else ([], [])
+    patches = read_patch_folder(layers.patches or DropInFolder(""))
+    files = [layers.config, *patches.files, layers.instance_config, *drop_ins]
     flags = {} if path else effective.flags
     return Explanation(
         release=str(effective.release),
         checked=schema.checked,
         field=describe(schema, path) if path else None,
-        files=tuple(file.path for file in [layers.config, *drop_ins] if file),
-        skipped=tuple(skipped),
+        files=tuple(file.path for file in files if file),
+        skipped=(*patches.skipped, *skipped),
         values=tuple(value for key, value in _values(effective, path) if key[: len(path)] == path),
         flags={f"--{name}": redact_flag(name, flags[name]) for name in sorted(flags)},
     )

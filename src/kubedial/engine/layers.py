@@ -28,6 +28,10 @@ class DropInFolder(msgspec.Struct, frozen=True):
 class Layers(msgspec.Struct, frozen=True, kw_only=True):
     config: File | None = None
     """The `--config` file."""
+    patches: DropInFolder | None = None
+    """kubeadm's patches. With them, `config` is what kubeadm starts from, not what it writes."""
+    instance_config: File | None = None
+    """kubeadm's last patch, which names the node's socket."""
     drop_ins: DropInFolder | None = None
     """The `--config-dir` folder. An empty one differs from none."""
     flags: tuple[str, ...] = ()

@@ -81,12 +81,7 @@ class _Loader:
         return draft
 
     def _from_config(self, file: File) -> Draft:
-        draft = Draft()
-        document, findings = read_layer(file, drop_in=False)
-        self._findings += findings
-        if document:
-            dialect = Dialect(raw_json=document.is_json)
-            self._findings += decode(document.root, draft, self._schema, dialect)
+        draft = self._decoded(file)
         self._apply_defaults(draft)
         folder = posixpath.dirname(defaults.join_paths(self._layers.working_directory, file.path))
         for path in _path_fields(self._schema.release):
@@ -94,6 +89,21 @@ class _Loader:
                 draft.amend(path, defaults.join_paths(folder, value))
         defaults.round_reserved_memory(draft)
         defaults.apply_eviction_defaults(draft, self._schema.release)
+        return draft
+
+    def _decoded(self, file: File) -> Draft:
+        if patches := self._layers.patches:
+            from kubedial.engine.kubeadm.writing import write_config  # Few inputs have patches.
+
+            written = write_config(file, patches, self._layers.instance_config, self._schema)
+            self._findings += written.findings
+            return written.draft
+        draft = Draft()
+        document, findings = read_layer(file, drop_in=False)
+        self._findings += findings
+        if document:
+            dialect = Dialect(raw_json=document.is_json)
+            self._findings += decode(document.root, draft, self._schema, dialect)
         return draft
 
     def _with_drop_ins(self, base: Draft, folder: DropInFolder) -> Draft:

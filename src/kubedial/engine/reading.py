@@ -1,5 +1,7 @@
 """From a file to the mapping that the kubelet decodes: its first document, header checked."""
 
+import json
+
 from kubedial.engine.decoding import HEADER_KEYS, fold
 from kubedial.engine.documents import Document, DocumentError, Duplicate, Node, read_first
 from kubedial.engine.fieldpaths import format_path
@@ -9,6 +11,8 @@ from kubedial.engine.layers import File
 API_VERSION = "kubelet.config.k8s.io/v1beta1"
 KIND = "KubeletConfiguration"
 HEADER = dict(zip(HEADER_KEYS, (API_VERSION, KIND), strict=True))
+DEFAULT_CONFIG = File("<defaults>", json.dumps(HEADER).encode())
+"""A --config file that sets nothing."""
 
 _HEADER_FIX = f"Start the file with `apiVersion: {API_VERSION}` and `kind: {KIND}`."
 

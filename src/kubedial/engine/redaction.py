@@ -181,6 +181,9 @@ def _replace_scalars(text: str, roots: list[Node]) -> str:
 def _secrets(node: Node, path: FieldPath, text: str) -> Iterator[tuple[int, int, str]]:
     """Where each scalar with a secret in it was written, and what to write there instead."""
     if isinstance(node.value, dict):
+        pointer = node.get("path")
+        if isinstance(pointer, str) and (value := node.find("value")):  # As in a JSON patch.
+            yield from _secrets(value, tuple(pointer.split("/")), text)
         for key, last in node.value.items():
             safe_key = redact_path((*path, key))[-1]
             for member in last.with_shadowed():

@@ -51,14 +51,14 @@ def read_stream(name: str, stream: IO[bytes]) -> File:
     return File(name, stream.read(MAX_BYTES + 1) or b"")
 
 
-def read_drop_ins(path: str) -> DropInFolder:
+def read_drop_ins(path: str, suffixes: tuple[str, ...] = (DROP_IN_SUFFIX,)) -> DropInFolder:
     """The folder with its subfolders. The files that the kubelet passes over are not opened."""
     root = path.rstrip("/") or "/"
     files: list[File] = []
     skipped: list[Skipped] = []
     try:
         mode = os.lstat(path).st_mode
-        if stat.S_ISREG(mode) and not root.endswith(DROP_IN_SUFFIX):
+        if stat.S_ISREG(mode) and not root.endswith(suffixes):
             return DropInFolder(root, skipped=(Skipped(root, "it is not a folder"),))
         pending, size = [(root, stat.S_ISDIR(mode))], 0
         while pending:
@@ -66,7 +66,7 @@ def read_drop_ins(path: str) -> DropInFolder:
             if is_folder:
                 with os.scandir(entry) as children:
                     pending += [(c.path, c.is_dir(follow_symlinks=False)) for c in children]
-            elif entry.endswith(DROP_IN_SUFFIX):
+            elif entry.endswith(suffixes):
                 files.append(read_file(entry))
                 size += len(files[-1].content)
             else:

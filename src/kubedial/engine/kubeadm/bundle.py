@@ -1,0 +1,86 @@
+"""What kubeadm's own documents, beside a kubelet configuration, have to say about the kubelet."""
+
+import contextlib
+import ipaddress
+import posixpath
+from typing import Any
+
+from kubedial.engine.documents import DocumentError, Node, read_documents
+from kubedial.engine.findings import FieldPath
+from kubedial.engine.layers import File
+
+JOIN = "JoinConfiguration"
+_NODE_KINDS = (JOIN, "InitConfiguration")
+_DNS_OFFSET = 10
+
+
+class Bundle:
+    """Any file will do. One with none of kubeadm's documents gives kubeadm's defaults."""
+
+    def __init__(self, file: File) -> None:
+        roots: list[Node] = []
+        with contextlib.suppress(DocumentError):  # Whoever loads the file reports that.
+            roots = [document.root for document in read_documents(file)]
+        self.node = next((root for root in roots if root.get("kind") in _NODE_KINDS), None)
+        self._cluster = next((r for r in roots if r.get("kind") == "ClusterConfiguration"), None)
+
+    @property
+    def is_join(self) -> bool:
+        return self.node is not None and self.node.get("kind") == JOIN
+
+    def registration(self, key: str) -> Node | None:
+        """A text of `nodeRegistration`, such as `name`."""
+        found = self.node.find("nodeRegistration", key) if self.node else None
+        return found if found and found.value and isinstance(found.value, str) else None
+
+    def socket(self) -> Node | None:
+        found = self.registration("criSocket")
+        if found is None or "://" in found.value:
+            return found
+        return Node(f"unix://{found.value}", found.origin)
+
+    def flags(self) -> list[tuple[str, Node]]:
+        """`kubeletExtraArgs`, which is a map up to v1beta3, and then a list."""
+        given = self.node.get("nodeRegistration", "kubeletExtraArgs") if self.node else None
+        if isinstance(given, dict):
+            pairs = [(name, node.value, node) for name, node in given.items()]
+        else:
+            items = given if isinstance(given, list) else []
+            pairs = [(item.get("name"), item.get("value"), item) for item in items]
+        return [(f"--{name}={_spelt(value)}", node) for name, value, node in pairs]
+
+    def kubelet_defaults(self) -> dict[FieldPath, Any]:
+        """What kubeadm puts in where the kubelet's configuration is silent."""
+        certificates = self._setting("certificatesDir") or "/etc/kubernetes/pki"
+        return {
+            ("staticPodPath",): "/etc/kubernetes/manifests",
+            ("clusterDNS",): [self._dns_address()],
+            ("clusterDomain",): self._setting("networking", "dnsDomain") or "cluster.local",
+            ("authentication", "anonymous", "enabled"): False,
+            ("authentication", "webhook", "enabled"): True,
+            ("authentication", "x509", "clientCAFile"): posixpath.normpath(
+                f"{certificates}/ca.crt"
+            ),
+            ("authorization", "mode"): "Webhook",
+            ("healthzBindAddress",): "127.0.0.1",
+            ("healthzPort",): 10248,
+            ("cgroupDriver",): "systemd",
+            ("rotateCertificates",): True,
+        }
+
+    def _dns_address(self) -> str:
+        first = self._setting("networking", "serviceSubnet").partition(",")[0].strip()
+        try:
+            return str(ipaddress.ip_network(first, strict=False)[_DNS_OFFSET])
+        except (ValueError, IndexError):
+            return "10.96.0.10"
+
+    def _setting(self, *path: str) -> str:
+        value = self._cluster.get(*path) if self._cluster else None
+        return value if isinstance(value, str) else ""
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, str | int | float) else ""
