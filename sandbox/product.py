@@ -50,9 +50,9 @@ def start_controller(cluster: Sandbox) -> Daemon:
     return cluster.spawn("kubedial", "kubedial", "controller", f"--kubeconfig={kubeconfig}")
 
 
-def install_agent(cluster: Sandbox, node: Node) -> None:
+def install_agent(cluster: Sandbox, node: Node, *options: str) -> None:
     """Returns once the agent has reported."""
-    node.run("kubedial", "agent", "install")
+    node.run("kubedial", "agent", "install", *options)
     client = connect(cluster)
     wait_for(
         lambda: node_status(client, node.name).state not in ("", "Uninstalled"),
@@ -69,9 +69,10 @@ def node_status(client: Client, name: str) -> NodeConfigStatus:
     return config.status if config else NodeConfigStatus()
 
 
-def profile(name: str, config: dict[str, Any], soak: str = "0s", **spec: Any) -> str:
+def profile(name: str, config: dict[str, Any] | None, soak: str = "0s", **spec: Any) -> str:
     """A KubeletProfile for every node, as JSON."""
     spec = {"nodeSelector": {}, "config": config, "rollout": {"soak": soak}} | spec
+    spec = {key: value for key, value in spec.items() if value is not None}
     header = {"apiVersion": API_VERSION, "kind": "KubeletProfile"}
     return json.dumps(header | {"metadata": {"name": name}, "spec": spec})
 

@@ -92,8 +92,9 @@ def test_a_plain_unit_keeps_its_last_command_whole():
 
 
 def test_a_path_stays_one_word_in_a_unit():
-    text = unitfiles.agent_unit('/opt/50% "off"\n[x]/python')
-    assert 'ExecStart="/opt/50%% \\x22off\\x22\\x0a[x]/python" -P -m kubedial agent run\n' in text
+    text = unitfiles.agent_unit('/opt/50% "off"\n[x]/python', ["--a=$b c"])
+    assert 'ExecStart="/opt/50%% \\x22off\\x22\\x0a[x]/python" -P -m kubedial agent run ' in text
+    assert ' "--a=$$b c"\n' in text
 
 
 def test_a_protocol_buffer_is_read_by_field_number():

@@ -92,6 +92,7 @@ class World:
         self.broken = self.paused = self.disk_full = self.cordoned = False
         self.kill_at_write, self.kill_is_power_cut = None, False
         self.surroundings = self.binary = "first"
+        self.release, self.credentials, self.marked = Release(1, 34), "first", False
         self.saved = None
         self.drop_in, self.staged = "", []
         self.cpu_checkpoint = None
@@ -228,6 +229,9 @@ class World:
                 started_at=self._date(self.started_at),
                 last_words=f"cannot run with {self.max_pods}" if crashed else "",
             ),
+            release=self.release,
+            credentials=self.credentials,
+            marked=self.marked,
             binary=self.binary,
             surroundings=self.surroundings,
             drop_in=self.drop_in,
@@ -269,6 +273,12 @@ class World:
 
     def save(self, state):
         self._write("saved", msgspec.json.encode(state))
+
+    def unpack(self, revisions):
+        pass
+
+    def mark(self):
+        self._write("marked", True)
 
     def stage(self, drop_in, fallback):
         self._write("staged", [drop_in, fallback])
@@ -313,4 +323,7 @@ class World:
         return checkpoint
 
     def unapplied(self, state):
+        return ()
+
+    def drift(self, state, seen, put_back):
         return ()

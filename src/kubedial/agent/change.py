@@ -1,6 +1,9 @@
 """From an assignment to a restart: whether to look at it, and what to make of the review. Pure."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kubedial.agent import trial as trials
 from kubedial.agent.health import (
@@ -12,15 +15,16 @@ from kubedial.agent.health import (
 )
 from kubedial.agent.observation import Observation
 from kubedial.agent.state import Checkpoint, Failure, Label, State, Trial, digest_of
+from kubedial.api import nodeconfig
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import (
-    FREEZE_ANNOTATION,
     MAX_LISTED,
     Assignment,
     NodeConfigSpec,
     NodeError,
     NodeState,
 )
+from kubedial.engine.compose import Unapplied
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.review import Objection, Review
 from kubedial.engine.scalars import SECOND, parse_duration
@@ -37,7 +41,23 @@ class Decision(NamedTuple):
 def is_frozen(spec: NodeConfigSpec, seen: Observation) -> bool:
     # The controller relays the annotation, but it has to work without a controller too.
     annotations = seen.cluster.node.metadata.annotations if seen.cluster else {}
-    return seen.paused or spec.frozen or annotations.get(FREEZE_ANNOTATION) == "true"
+    return seen.paused or spec.frozen or nodeconfig.is_frozen(annotations)
+
+
+def for_this_node(spec: NodeConfigSpec, state: State, seen: Observation) -> NodeConfigSpec:
+    """The spec with each revision's variant chosen. One that has none for this node stays whole."""
+    if spec.assignment is None:
+        return spec
+    active = state.active.label.assignment
+    revisions = tuple(r.for_node(seen.release, active) or r for r in spec.assignment.revisions)
+    return replace(spec, assignment=replace(spec.assignment, revisions=revisions))
+
+
+def without_a_variant(spec: NodeConfigSpec, seen: Observation) -> Iterator[Unapplied]:
+    for revision in spec.assignment.revisions if spec.assignment else ():
+        if revision.for_release(seen.release) is None:
+            message = revision.lacking(seen.release)
+            yield Unapplied((), "no-config-for-release", message)
 
 
 def attempt_of(assignment: Assignment, seen: Observation) -> str:
@@ -116,6 +136,7 @@ def decide(
         checkpoints=review.checkpoints,
         moves_thresholds=bool(superseded and superseded.moves_thresholds)
         or any(change.field[0].startswith(_BEHIND_EVICTIONS) for change in review.changes),
+        surroundings=seen.surroundings,
         rescue=seen.kubelet.phase == "crashed",
     )
     started = _activated(state, assignment, wanted)

@@ -10,8 +10,11 @@ import msgspec
 from kubedial.agent import change, durable
 from kubedial.agent.host import Host
 from kubedial.agent.inspector import Inspector
-from kubedial.agent.kubelet import RUNTIME_FOLDER
+from kubedial.agent.install import this_node
+from kubedial.agent.kubelet import RUNTIME_FOLDER, Run
 from kubedial.agent.loop import Agent
+from kubedial.agent.metrics import Metrics
+from kubedial.agent.news import events_of
 from kubedial.agent.observation import Observation
 from kubedial.agent.rebuild import rebuilt
 from kubedial.agent.state import State
@@ -22,8 +25,10 @@ from kubedial.agent.uplink import Uplink
 from kubedial.api.nodeconfig import NodeConfigStatus, NodeKubeletConfig
 from kubedial.api.report import MAX_REPORTED_BYTES, Report, ReportedLayers
 from kubedial.engine.dropin import with_drop_in
+from kubedial.engine.loading import drop_ins_in_order
 from kubedial.engine.redaction import redact_layers
 from kubedial.errors import KubedialError
+from kubedial.telemetry.server import Address, Checks, serve
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +38,7 @@ _STATUS_FILE = RUNTIME_FOLDER / "status.json"
 _CLOSE_WATCH = 0.2
 _CLOSE_WATCH_LASTS = 10
 _WATCH = 1
+_WHILE_DRIFTED = 5
 _AT_REST = 60
 _FILE_CHECK = 1
 
@@ -42,10 +48,13 @@ _VIEW_WAIT_BEFORE_A_CHANGE = 3
 _VIEW_WAIT_IN_A_TRIAL = 0.5
 
 
-def run(store: Store, host: Host) -> None:
-    notifier = Notifier()
+def run(store: Store, metrics_address: Address | None, *, put_back: bool) -> None:
+    notifier, metrics = Notifier(), Metrics()
+    host = this_node(metrics.restarts.inc)
     with store.locked():
-        daemon = _Daemon(store, host, _recovered(store, host))
+        agent = Agent(_recovered(store, host), store, host, Inspector(host), put_back=put_back)
+        daemon = _Daemon(agent, store, host, metrics)
+        serve(metrics_address, metrics.registry, daemon.checks)
         notifier.send("READY=1")
         daemon.run(notifier)
 
@@ -76,18 +85,24 @@ def _recovered(store: Store, host: Host) -> State:
         damage = str(error)
         store.set_aside()
     if damage:
-        log.error("rebuilding the store: %s", damage)
+        log.error("rebuilding the store", extra={"error": damage})
     return rebuilt(host.observe(), host.staged_fallback(), damage)
 
 
 class _Daemon:
-    def __init__(self, store: Store, host: Host, state: State) -> None:
-        self._store, self._host = store, host
-        self._agent = Agent(state, store, host, Inspector(host))
+    def __init__(self, agent: Agent, store: Store, host: Host, metrics: Metrics) -> None:
+        self._agent, self._store, self._host, self._metrics = agent, store, host, metrics
         self._new_spec = threading.Event()
-        self._uplink = Uplink(lambda: host.on_disk.layers, self._new_spec.set)
+        self._uplink = Uplink(lambda: host.on_disk, self._new_spec.set)
         self._awaits_certificate = False
         self._complaint = ""
+        self._announced_run: Run | None = None
+        self._seen_fingerprint: object = None
+        self._awake_at = time.monotonic()
+        self.checks = Checks(self._stuck, lambda: self._complaint or self._uplink.problem)
+
+    def _stuck(self) -> str:
+        return "the agent is stuck" if time.monotonic() - self._awake_at > _AT_REST else ""
 
     def run(self, notifier: Notifier) -> None:
         # The first turn repairs the node, and must not depend on an API server.
@@ -103,8 +118,11 @@ class _Daemon:
         deadline = time.monotonic() + seconds
         while True:
             notifier.send("WATCHDOG=1")
+            self._awake_at = time.monotonic()
             remaining = deadline - time.monotonic()
-            if remaining <= 0 or self._new_spec.wait(min(remaining, _FILE_CHECK)):
+            # A script may reset a node and join it again within a second.
+            interval = _FILE_CHECK if self._host.run else _FILE_CHECK / 10
+            if remaining <= 0 or self._new_spec.wait(min(remaining, interval)):
                 return
             if self._fingerprint() != self._seen_fingerprint:
                 return
@@ -122,7 +140,7 @@ class _Daemon:
         except (KubedialError, OSError) as error:
             # A package upgrade takes the binary or the unit away for a moment.
             if str(error) != self._complaint:
-                log.warning("cannot observe the kubelet: %s", error)
+                log.warning("cannot observe the kubelet", extra={"error": str(error)})
             self._complaint = str(error)
             return _WATCH
         self._complaint = ""
@@ -137,6 +155,15 @@ class _Daemon:
             self._uplink.publish_status(config, agent.status)
         if agent.status != before:
             _announce(agent.status, before)
+            for event in events_of(before, agent.status):
+                self._uplink.record(event)
+        self._metrics.follow(agent.status, seen.now)
+        if (run := self._host.run) and run != self._announced_run:
+            self._announced_run = run
+            self._metrics.drop_ins.set(
+                bool(run.setup.layers.drop_ins and run.setup.layers.drop_ins.files)
+            )
+            _announce_run(run)
         if agent.state.trial is None:
             self._uplink.publish_report(self._report())
         return self._pause(seen)
@@ -175,7 +202,7 @@ class _Daemon:
             return _CLOSE_WATCH if self._watching_closely(now) else _WATCH
         if agent.unfinished or seen.kubelet.phase != "running" or not self._host.run:
             return _WATCH
-        return min(agent.recheck_at - now, _AT_REST)
+        return min(agent.recheck_at - now, _WHILE_DRIFTED if agent.status.drift else _AT_REST)
 
     def _report(self) -> Report:
         on_disk = self._host.on_disk
@@ -197,14 +224,32 @@ class _Daemon:
 
 
 def _announce(status: NodeConfigStatus, before: NodeConfigStatus) -> None:
-    def gist(of: NodeConfigStatus) -> tuple[str, ...]:
-        names = (each.name if each else "" for each in (of.assigned, of.active, of.last_known_good))
-        return (of.state, *names, f" {of.error.reason}: {of.error.message}" if of.error else "")
-
-    if gist(status) != gist(before):
-        log.info("%s: assigned=%s active=%s lastKnownGood=%s%s", *gist(status))
-    try:
+    if _gist(status) != _gist(before):
+        log.info("status", extra=_gist(status))
+    for drift in (each for each in status.drift if each not in before.drift):
+        fields = {"kind": drift.kind, "field": drift.field, "file": drift.file}
+        log.warning("drift", extra=fields | {"detail": drift.message})
+    with contextlib.suppress(OSError):  # `agent status` then falls back on the store.
         RUNTIME_FOLDER.mkdir(mode=0o700, exist_ok=True)
         durable.write(_STATUS_FILE, msgspec.json.encode(status))
-    except OSError as error:
-        log.warning("cannot write %s: %s", _STATUS_FILE, error.strerror)
+
+
+def _gist(status: NodeConfigStatus) -> dict[str, str]:
+    refs = {
+        "assigned": status.assigned,
+        "active": status.active,
+        "lastKnownGood": status.last_known_good,
+    }
+    error = {"reason": status.error.reason, "error": status.error.message} if status.error else {}
+    return {"state": status.state} | {key: ref.name for key, ref in refs.items() if ref} | error
+
+
+def _announce_run(run: Run) -> None:
+    layers = run.setup.layers
+    files = drop_ins_in_order(layers.drop_ins)[0] if layers.drop_ins else []
+    fields = {
+        "version": run.setup.version,
+        "config": layers.config.path if layers.config else "",
+        "dropIns": ",".join(file.path for file in files),
+    }
+    log.info("the kubelet has read its configuration", extra=fields)

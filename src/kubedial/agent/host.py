@@ -1,16 +1,15 @@
 """The real node: observing it, and the few things that the agent does to it."""
 
 import contextlib
-import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
 
 from kubedial.agent import durable, systemd
-from kubedial.agent.kubelet import Run, Setup, Tracker, stamp_of
+from kubedial.agent.kubelet import Run, Setup, Tracker, effective_of, stamp_of
 from kubedial.agent.lastwords import last_words
 from kubedial.agent.observation import Kubelet, Observation, Probes, Runtime
 from kubedial.agent.probes import probe, root_folder
@@ -19,9 +18,6 @@ from kubedial.agent.state import digest_of
 from kubedial.engine.dropin import drop_in_path, with_drop_in
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.layers import Layers
-from kubedial.engine.loading import load_best_effort
-from kubedial.engine.release import Release
 from kubedial.engine.validation import cgroups_named, paths_named, stale_checkpoints
 from kubedial.sources.facts import read_facts
 from kubedial.sources.files import read_file
@@ -29,11 +25,7 @@ from kubedial.sources.units import Unit
 
 _NEXT = ".kubedial-next"
 _FALLBACK = ".kubedial-fallback"
-
-
-@functools.lru_cache(maxsize=8)
-def effective_of(layers: Layers, release: Release) -> Effective:
-    return load_best_effort(layers, release)
+_MARKER = "kubedial-joined"
 
 
 def secrets_in(config: Effective) -> Iterator[str]:
@@ -51,7 +43,8 @@ class Host:
     on_disk: Setup
     run: Run | None
 
-    def __init__(self) -> None:
+    def __init__(self, on_restart: Callable[[], None] = lambda: None) -> None:
+        self._on_restart = on_restart
         self._tracker = Tracker()
         self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._last_words = ("", "")
@@ -73,13 +66,17 @@ class Host:
     def drop_in_path(self) -> Path:
         return Path(drop_in_path(self.on_disk.layers))
 
+    @property
+    def marker(self) -> Path:
+        return Path(root_folder(self.config), _MARKER)
+
     def fingerprint(self) -> object:
         """Cheap to take, and changes with the kubelet's process or any file that it depends on."""
         paths = (*self.on_disk.paths(), *self.unit.environment_files, *self.unit.definition_files)
         command = self.unit.written_command()
         programs = (self.on_disk.program, command.program if command else "")
         alive = Path(f"/proc/{self.unit.number('MainPID')}").exists()
-        return alive, [stamp_of(path) for path in (*paths, *programs)]
+        return alive, [stamp_of(path) for path in (*paths, *programs, self.on_disk.kubeconfig)]
 
     def observe(self, last_known_good: str | None = None) -> Observation:
         """Everything but the API server's word. `last_known_good` is that drop-in's text."""
@@ -90,11 +87,15 @@ class Host:
         crashed = kubelet.phase == "crashed"
         # Not from the layers: the file is ours to keep even if the kubelet has lost its flag.
         drop_in = read_file(str(self.drop_in_path)).content.decode(errors="replace")
+        credentials = stamp_of(on_disk.kubeconfig)
         return Observation(
             now=now,
             date=date,
             boot_id=self._boot_id,
             kubelet=kubelet,
+            release=on_disk.release,
+            credentials=digest_of(credentials) if credentials else "",
+            marked=self.marker.exists(),
             binary=digest_of(on_disk.version, stamp_of(on_disk.program)),
             surroundings=digest_of(on_disk.version, repr(with_drop_in(on_disk.layers, None))),
             drop_in=drop_in,
@@ -145,12 +146,16 @@ class Host:
         for name in (_NEXT, _FALLBACK):
             durable.remove(self.drop_in_path.with_name(name))
 
+    def mark(self) -> None:
+        durable.ensure(self.marker, b"kubedial forgets this node's configuration after a reset.\n")
+
     def restart(self, set_aside: tuple[str, ...]) -> None:
         for name in set_aside:
             checkpoint = Path(root_folder(self.config), name)
             with contextlib.suppress(FileNotFoundError):
                 durable.move(checkpoint, checkpoint.with_name(f"{name}.kubedial"))
         systemd.restart_kubelet()
+        self._on_restart()
 
     def _kubelet(self, now: float, date: datetime) -> Kubelet:
         unit = self.unit

@@ -6,19 +6,26 @@ from collections.abc import Callable, Collection, Iterator
 
 import msgspec
 
+from kubedial.agent import drift as drifts
 from kubedial.agent import preflight
 from kubedial.agent.change import wants_restart
 from kubedial.agent.gauges import read_pod_memory, read_signals
-from kubedial.agent.host import Host, effective_of, secrets_in
-from kubedial.agent.kubelet import RUNTIME_FOLDER
+from kubedial.agent.host import Host, secrets_in
+from kubedial.agent.kubelet import RUNTIME_FOLDER, Setup, effective_of
 from kubedial.agent.lastwords import last_words
 from kubedial.agent.observation import Cluster, Observation
 from kubedial.agent.state import Checkpoint, Label, State
-from kubedial.api.nodeconfig import Assignment
+from kubedial.api.nodeconfig import Assignment, Drift
 from kubedial.api.workloads import occupancy_of
-from kubedial.engine.compose import Composition, Unapplied, compose_values
+from kubedial.engine.compose import (
+    Composition,
+    Unapplied,
+    compose_values,
+    taken_for_granted,
+    values_for,
+)
 from kubedial.engine.difference import diff
-from kubedial.engine.dropin import Values, drop_in_text, merge, with_drop_in
+from kubedial.engine.dropin import Values, drop_in_text, with_drop_in
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
@@ -28,24 +35,38 @@ from kubedial.engine.layers import Layers
 from kubedial.engine.release import Release
 from kubedial.engine.review import Objection, Review, listed, pod_objections, review
 from kubedial.engine.salvage import salvage
+from kubedial.engine.validation import validate
+from kubedial.engine.wholefile import REPLACE_UNSUPPORTED, InexpressibleError
 
 OLDEST_RELEASE = Release(1, 30)
 """Before it, drop-ins are an experiment that the kubelet has to be told to allow."""
 
 _LOCAL_INVALID = "LocalConfigInvalid"
+_REPAIR_SHOWN_FOR = 15
 
 
 class Inspector:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._last_cluster: Cluster | None = None
+        self._repaired: tuple[float, tuple[Drift, ...]] = (0, ())
+        self._asked: tuple[Setup, str | None] | None = None
 
     def review(
         self, state: State, seen: Observation, assignment: Assignment
     ) -> tuple[Checkpoint, Review]:
-        values, _ = merge(
-            assignment.revisions, self._host.facts() if _sized(assignment) else HostFacts()
-        )
+        on_disk = self._host.on_disk
+        facts = self._host.facts() if _sized(assignment) else HostFacts()
+        try:
+            values, _ = values_for(assignment.revisions, on_disk.layers, on_disk.release, facts)
+        except InexpressibleError as error:
+            refusal = Objection(
+                outcome="refuse",
+                reason="InvalidConfiguration",
+                message=f"{error.message}. {error.fix}",
+                rule=REPLACE_UNSUPPORTED,
+            )
+            return state.active, Review(objections=(refusal,))
         # What this release could not take before, it still cannot.
         had = state.active.wanted
         left_out = tuple(
@@ -58,7 +79,7 @@ class Inspector:
             state.active.values,
             wanted.values,
             seen,
-            acknowledged=assignment.acknowledge,
+            acknowledged=(*assignment.acknowledge, *taken_for_granted(assignment.revisions)),
             drained=assignment.drained,
             activate_edits=wants_restart(state, assignment),
         )
@@ -125,6 +146,42 @@ class Inspector:
         unapplied = _unapplied(state.active, setup.layers, setup.release)
         # In a trial, the kubelet that runs may be the one that we are replacing.
         return unapplied if state.trial else (*unapplied, *self._not_loaded(state.active.values))
+
+    def drift(self, state: State, seen: Observation, *, put_back: bool) -> Iterator[Drift]:
+        run, on_disk = self._host.run, self._host.on_disk
+        if seen.drop_in != state.active.drop_in and not state.restart_due:
+            path = str(self._host.drop_in_path)
+            edits = drifts.edits_to_ours(
+                state.active.drop_in, seen.drop_in, path, put_back=put_back
+            )
+            # A repair takes no time, and would otherwise never be seen.
+            self._repaired = (seen.now + _REPAIR_SHOWN_FOR * put_back, tuple(edits))
+        if seen.now <= self._repaired[0]:
+            yield from self._repaired[1]
+        if run is None:
+            return
+        if put_back or state.trial:
+            # Our own file is about to be right again, or differs because of our own restart.
+            text = run.setup.drop_in if state.trial else state.active.drop_in
+            if on_disk.layers.drop_ins and text != on_disk.drop_in:
+                on_disk = on_disk.but(layers=with_drop_in(on_disk.layers, text or None))
+        if run.edited_since or run.setup != on_disk:
+            yield from drifts.edits_by_others(run, on_disk)
+            yield from drifts.awaiting_restart(run.setup, on_disk)
+        if state.trial is None:
+            yield from self._would_not_start(on_disk, edited=run.setup != on_disk)
+
+    def _would_not_start(self, on_disk: Setup, *, edited: bool) -> Iterator[Drift]:
+        """Even with no edit: a file that the configuration names may have gone."""
+        config = effective_of(on_disk.layers, on_disk.release)
+        findings = validate(on_disk.layers, on_disk.release, self._host.facts(config))
+        if errors := [each for each in findings if each.severity == "error"]:
+            yield from drifts.fatal_on_disk(errors)
+        elif edited and on_disk.layers.drop_ins:
+            if self._asked is None or self._asked[0] != on_disk:
+                self._asked = (on_disk, _objection_of(on_disk))
+            if words := self._asked[1]:
+                yield drifts.refused_on_disk(words)
 
     def _not_loaded(self, values: Values) -> Iterator[Unapplied]:
         """What the kubelet lacks because it was started without our file as we wrote it."""
@@ -225,10 +282,7 @@ class Inspector:
     def _ask_binary(self, values: Values) -> str | None:
         on_disk = self._host.on_disk
         layers = with_drop_in(on_disk.layers, drop_in_text(values) if values else None)
-        output = preflight.objection_of(on_disk.program, layers, RUNTIME_FOLDER)
-        if output is None:
-            return None
-        return last_words(output, secrets_in(effective_of(layers, on_disk.release)))
+        return _objection_of(on_disk.but(layers=layers))
 
     def _binary_objection(self, active: Values, wanted: Composition) -> Objection | None:
         words = self._ask_binary(wanted.values)
@@ -241,6 +295,13 @@ class Inspector:
         subject = format_path(field) or "it"
         message = f"the node's kubelet refuses {subject}: {words}"
         return Objection(outcome="refuse", reason="KubeletRefuses", message=message, field=field)
+
+
+def _objection_of(setup: Setup) -> str | None:
+    output = preflight.objection_of(setup.program, setup.layers, RUNTIME_FOLDER)
+    if output is None:
+        return None
+    return last_words(output, secrets_in(effective_of(setup.layers, setup.release)))
 
 
 def _sized(assignment: Assignment) -> bool:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -21,7 +21,7 @@ from kubedial.agent.rebuild import checkpoint_in
 from kubedial.agent.state import LOCAL
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT, KUBELET
-from kubedial.agent.uplink import Session, kubeconfig_of
+from kubedial.agent.uplink import Session
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus, NodeState
 from kubedial.engine.dropin import DEFAULT_FOLDER
 from kubedial.engine.review import Review
@@ -44,9 +44,9 @@ def require_root(action: str) -> None:
         raise UsageError(f"`kubedial agent {action}` needs root", "Run it on the node, with sudo.")
 
 
-def this_node() -> Host:
+def this_node(on_restart: Callable[[], None] = lambda: None) -> Host:
     try:
-        return Host()
+        return Host(on_restart)
     except OSError as error:
         raise KubedialError(
             f"no kubelet was found, because systemd cannot be asked: {error.strerror or error}",
@@ -54,7 +54,8 @@ def this_node() -> Host:
         ) from None
 
 
-def install(say: Say) -> None:
+def install(arguments: Sequence[str], say: Say) -> None:
+    """`arguments` are for `agent run`."""
     with contextlib.ExitStack() as on_failure:
         if not _AGENT_UNIT.exists():
             on_failure.callback(shutil.rmtree, RUNTIME_FOLDER, ignore_errors=True)
@@ -63,7 +64,7 @@ def install(say: Say) -> None:
         if host.on_disk.layers.drop_ins is None:
             _add_config_dir(host, say)
         on_failure.pop_all()
-    durable.write(_AGENT_UNIT, unitfiles.agent_unit(sys.executable).encode(), 0o644)
+    durable.write(_AGENT_UNIT, unitfiles.agent_unit(sys.executable, arguments).encode(), 0o644)
     systemctl("daemon-reload")
     systemctl("enable", "--quiet", AGENT)
     try:
@@ -104,7 +105,7 @@ def _require_manageable(host: Host) -> None:
             f"this node runs kubelet {on_disk.version}, whose drop-ins are only an experiment",
             f"Upgrade it to {OLDEST_RELEASE} or later.",
         )
-    if not kubeconfig_of(on_disk.layers):
+    if not on_disk.kubeconfig:
         raise KubedialError(
             "this node's kubelet has no --kubeconfig, so the agent could not reach a cluster",
             "kubedial does not manage standalone kubelets.",
@@ -170,7 +171,7 @@ def _return_to_local(host: Host, say: Say, *, force: bool) -> None:
 
 def _with_cluster(host: Host, seen: Observation, fix: str = "") -> Observation:
     try:
-        return msgspec.structs.replace(seen, cluster=Session(host.on_disk.layers).view())
+        return msgspec.structs.replace(seen, cluster=Session(host.on_disk).view())
     except ClusterError as error:
         raise ClusterError(
             f"the kubelet needs a restart, and its pods cannot be checked: {error.message}",
@@ -239,6 +240,7 @@ def _kubelet_if_any() -> Host | None:
 def _remove_files(host: Host | None, store: Store, say: Say) -> None:
     if host:
         host.unstage()
+        durable.remove(host.marker)
         for checkpoint in Path(root_folder(host.config)).glob("*_manager_state.kubedial"):
             checkpoint.unlink()
     if _KUBELET_DROP_IN.exists():
@@ -263,7 +265,7 @@ def _say_goodbye(host: Host) -> None:
     """Without this, the node's status would go on claiming a configuration that it has given up."""
     local = LOCAL.label.assignment
     with contextlib.suppress(ClusterError):
-        session = Session(host.on_disk.layers)
+        session = Session(host.on_disk)
         config = session.client.get(NODE_CONFIGS, session.node_name)
         status = NodeConfigStatus(
             observed_generation=config.metadata.generation,

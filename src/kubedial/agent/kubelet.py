@@ -1,6 +1,7 @@
 """The kubelet on this node: what its next start will load, and what the present one did load."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import time
@@ -12,7 +13,10 @@ import msgspec
 from kubedial.agent import durable
 from kubedial.agent.state import Record
 from kubedial.engine.dropin import drop_in_path
+from kubedial.engine.effective import Effective
+from kubedial.engine.flags import flag_value
 from kubedial.engine.layers import Layers
+from kubedial.engine.loading import load_best_effort
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
 from kubedial.sources.files import read_layers
@@ -40,6 +44,12 @@ class Setup(Record, frozen=True, kw_only=True):
         ours = (file for file in files if file.path == drop_in_path(self.layers))
         return "".join(file.content.decode(errors="replace") for file in ours)
 
+    @property
+    def kubeconfig(self) -> str:
+        """Empty for a kubelet without an API server."""
+        path = flag_value(self.layers.flags, "kubeconfig")
+        return str(Path(self.layers.working_directory, path)) if path else ""
+
     def paths(self) -> Iterator[str]:
         if self.layers.config:
             yield self.layers.config.path
@@ -58,6 +68,11 @@ class Run(Record, frozen=True, kw_only=True):
     """As it was on disk when this run was first seen."""
     edited_since: tuple[str, ...] = ()
     """Files that had already changed by then, so that what the run loaded is not known."""
+
+
+@functools.lru_cache(maxsize=8)
+def effective_of(layers: Layers, release: Release) -> Effective:
+    return load_best_effort(layers, release)
 
 
 def stamp_of(path: str | Path) -> tuple[int, ...]:

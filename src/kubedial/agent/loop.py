@@ -1,10 +1,12 @@
 """One turn of the agent: observe, decide, act. All that touches the world is behind a protocol."""
 
+import contextlib
 import logging
 import math
+from collections.abc import Iterable
 from typing import Protocol
 
-from kubedial.agent import change
+from kubedial.agent import change, rejoin
 from kubedial.agent import trial as trials
 from kubedial.agent.observation import Observation
 from kubedial.agent.state import Checkpoint, State
@@ -12,10 +14,12 @@ from kubedial.agent.status import status_of
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import (
     Assignment,
+    Drift,
     NodeConfigSpec,
     NodeConfigStatus,
     NodeError,
     NodeKubeletConfig,
+    Revision,
 )
 from kubedial.engine.compose import Unapplied
 from kubedial.engine.review import Review
@@ -32,6 +36,9 @@ class Store(Protocol):
     def save(self, state: State) -> None:
         """All or nothing, and on disk when it returns. Raises OSError."""
 
+    def unpack(self, revisions: Iterable[Revision]) -> None:
+        """A save removes the files again, unless its state refers to them."""
+
 
 class Host(Protocol):
     """Methods that write raise OSError."""
@@ -43,6 +50,9 @@ class Host(Protocol):
         """Replace our drop-in in one step. Empty text removes it."""
 
     def unstage(self) -> None: ...
+
+    def mark(self) -> None:
+        """Leave the marker whose absence tells of a reset."""
 
     def restart(self, set_aside: tuple[str, ...]) -> None:
         """Set these checkpoints aside and restart the kubelet, unless someone has stopped it."""
@@ -63,11 +73,19 @@ class Inspector(Protocol):
     def unapplied(self, state: State) -> tuple[Unapplied, ...]:
         """The active values that the kubelet does not use."""
 
+    def drift(self, state: State, seen: Observation, *, put_back: bool) -> Iterable[Drift]:
+        """`seen` is from before this turn's own writes."""
+
 
 class Agent:
     """Each step is stored before it is taken and can be taken twice, so a crash loses none."""
 
-    def __init__(self, state: State, store: Store, host: Host, inspector: Inspector) -> None:
+    def __init__(
+        self, state: State, store: Store, host: Host, inspector: Inspector, *, put_back: bool = True
+    ) -> None:
+        """Without `put_back`, an edit to our drop-in outside a trial is only reported."""
+        self._put_back = put_back
+        self._written = state.active.drop_in
         self.state = trials.resumed(state)
         self.status = NodeConfigStatus()
         self.recheck_at = math.inf
@@ -87,7 +105,12 @@ class Agent:
 
     def turn(self, seen: Observation, config: NodeKubeletConfig | None) -> None:
         """`config` is None while it is missing or unknown, which means: keep what runs."""
-        self._spec = spec = config.spec if config else NodeConfigSpec(frozen=self._spec.frozen)
+        if rejoin.was_reset(self.state, seen) and not seen.paused:
+            log.warning("the node has been reset, so its configuration is forgotten")
+            self.state, config = rejoin.afresh(self.state, seen), None
+        self._spec = config.spec if config else NodeConfigSpec(frozen=self._spec.frozen)
+        spec = change.for_this_node(self._spec, self.state, seen)
+        drift = self._drift(seen)
         if config:
             self.state = change.noting(self.state, spec, seen)
         if seen.paused:
@@ -106,11 +129,28 @@ class Agent:
             spec,
             generation=config.metadata.generation if config else 0,
             hold=self._hold,
-            unapplied=self._inspector.unapplied(self.state),
+            unapplied=(
+                *self._inspector.unapplied(self.state),
+                *change.without_a_variant(self._spec, seen),
+            ),
+            drift=drift,
             previous=config.status if config and first else self.status,
         )
 
+    def _drift(self, seen: Observation) -> tuple[Drift, ...]:
+        put_back = self._put_back and not seen.paused
+        try:
+            return tuple(self._inspector.drift(self.state, seen, put_back=put_back))
+        except Exception:
+            # Reporting must never stand between a dead kubelet and its undo.
+            log.exception("cannot look for drift")
+            return self.status.drift
+
     def _decide(self, seen: Observation, spec: NodeConfigSpec) -> None:
+        if rejoin.needs_marking(self.state, seen):
+            with contextlib.suppress(OSError):
+                self._host.mark()
+                self.state = self.state.but(credentials=seen.credentials)
         if seen.binary != self.state.binary:
             active = self._inspector.requalify(self.state.active)
             good = self._inspector.requalify(self.state.last_known_good)
@@ -131,8 +171,13 @@ class Agent:
             self._settle(hold, question, seen)
 
     def _try(self, seen: Observation, assignment: Assignment) -> NodeError | None:
+        if lacking := next((each for each in assignment.revisions if each.variants), None):
+            return NodeError(reason="NoConfigForRelease", message=lacking.lacking(seen.release))
         try:
+            self._store.unpack(assignment.revisions)
             wanted, review = self._inspector.review(self.state, seen, assignment)
+        except OSError as error:
+            return _unwritable(error)
         except KubedialError as error:
             return NodeError(reason="MalformedAssignment", message=f"{error.message}. {error.fix}")
         except Exception:
@@ -185,8 +230,10 @@ class Agent:
     def _act(self, seen: Observation) -> None:
         state = self.state
         try:
-            if seen.drop_in != state.active.drop_in:
+            ours = state.trial or state.restart_due or state.active.drop_in != self._written
+            if seen.drop_in != state.active.drop_in and (ours or self._put_back):
                 self._put(state)
+            self._written = state.active.drop_in
             if state.trial is None:
                 self._host.unstage()
             if state.restart_due:

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from kubedial.api.core import Lease, Node, Pod
+from kubedial.engine.release import Release
 
 Phase = Literal["running", "starting", "crashed", "killed", "stopped"]
 """A crash is the kubelet's own doing. A kill came from outside, and a stop was asked of systemd."""
@@ -61,8 +62,14 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
     boot_id: str
     paused: bool = False
     kubelet: Kubelet
+    release: Release
+    """Of the kubelet that the next start will run."""
+    credentials: str = ""
+    """Changes with the kubelet's kubeconfig. Empty if there is none."""
+    marked: bool = False
+    """Whether our marker is in the kubelet's folder."""
     binary: str
-    """Changes with the kubelet that the next start will run."""
+    """Changes with its binary."""
     surroundings: str
     """Changes with that kubelet's release, and with any layer but ours."""
     drop_in: str

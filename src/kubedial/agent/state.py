@@ -120,6 +120,8 @@ class Trial(Record, frozen=True, kw_only=True):
     """The kubelet's state files to set aside, on the way back too."""
     moves_thresholds: bool = False
     """Whether the change could cause an eviction."""
+    surroundings: str = ""
+    """The node's other layers when it began."""
     rescue: bool = False
     """The kubelet was down already, and the change may be the cure."""
     setback: Setback | None = None
@@ -146,6 +148,8 @@ class State(Record, frozen=True, kw_only=True):
     failures: tuple[Failure, ...] = ()
     binary: str = ""
     """The kubelet that both checkpoints were last checked against."""
+    credentials: str = ""
+    """The kubelet's, when the agent last left its marker."""
     restart_token: str | None = None
     """The last one that was acted on. None until a spec has been seen."""
     damage: str = ""

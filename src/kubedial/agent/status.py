@@ -12,6 +12,8 @@ from kubedial.agent.trial import remaining_soak
 from kubedial.api.meta import Condition, clipped, with_transition_times
 from kubedial.api.nodeconfig import (
     MAX_LISTED,
+    Drift,
+    DriftKind,
     NodeConfigSpec,
     NodeConfigStatus,
     NodeError,
@@ -36,6 +38,7 @@ def status_of(
     generation: int,
     hold: NodeError | None,
     unapplied: Iterable[Unapplied],
+    drift: Iterable[Drift],
     previous: NodeConfigStatus,
 ) -> NodeConfigStatus:
     """Equal to `previous` unless something has happened, so that a node at rest writes nothing."""
@@ -48,7 +51,8 @@ def status_of(
         )
         for each in (*state.active.left_out, *unapplied)
     )
-    conditions = _conditions(state, seen, spec, standing, error, generation)
+    gravest_first = sorted(drift, key=lambda each: list(DriftKind).index(DriftKind(each.kind)))
+    conditions = _conditions(state, seen, spec, standing, error, gravest_first, generation)
     trial = state.trial
     return NodeConfigStatus(
         observed_generation=generation,
@@ -60,6 +64,7 @@ def status_of(
         trial=_trial_status(trial, seen, previous.trial) if trial and not trial.undone else None,
         unchanged=state.unchanged and state.trial is None,
         unapplied=values[:MAX_LISTED],
+        drift=tuple(gravest_first[:MAX_LISTED]),
         conditions=with_transition_times(conditions, previous.conditions, seen.date),
     )
 
@@ -114,6 +119,7 @@ def _conditions(
     spec: NodeConfigSpec,
     standing: NodeState,
     error: NodeError | None,
+    drift: list[Drift],
     generation: int,
 ) -> Iterator[Condition]:
     def condition(type_: str, holds: bool, reason: str, message: str = "") -> Condition:
@@ -133,6 +139,10 @@ def _conditions(
     yield condition(
         "KubeletHealthy", up, "Running" if up else kubelet.phase.capitalize(), kubelet.last_words
     )
+    if drift:
+        yield condition("Drifted", True, drift[0].kind, drift[0].message)
+    else:
+        yield condition("Drifted", False, "InSync")
     frozen = is_frozen(spec, seen)
     reason = (_PAUSED if seen.paused else _FROZEN).reason if frozen else "NotFrozen"
     yield condition("Frozen", frozen, reason)

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ import msgspec
 
 from kubedial.agent import durable
 from kubedial.agent.state import Checkpoint, State, digest_of
+from kubedial.api.nodeconfig import FILES_PREFIX, STORE_FOLDER, Revision
 from kubedial.engine.dropin import DROP_IN_NAME
 from kubedial.errors import KubedialError
 
 FORMAT = 1
-DEFAULT_FOLDER = Path("/var/lib/kubedial")
+DEFAULT_FOLDER = Path(STORE_FOLDER)
 
 _CHECKPOINT_KEYS = ("active", "lastKnownGood")
 
@@ -78,15 +79,35 @@ class Store:
         durable.ensure(
             self._state, _pretty(fields | dict(zip(_CHECKPOINT_KEYS, names, strict=True)))
         )
+        in_use = " ".join((*names, state.active.content, state.last_known_good.content))
         for entry in self._checkpoints.iterdir():
-            if entry.name not in names:
+            if entry.name not in in_use:
                 shutil.rmtree(entry, ignore_errors=True)
+
+    def unpack(self, revisions: Iterable[Revision]) -> None:
+        """Put each revision's files where its relative paths expect them."""
+        self._create()
+        for revision in revisions:
+            folder = self._checkpoints / Path(revision.files_folder).name
+            for file in revision.files:
+                # The API server checks the names too, but this runs as root.
+                if (
+                    file.name != Path(file.name).name
+                    or file.name in ("", "..")
+                    or "\0" in file.name
+                ):
+                    raise KubedialError(
+                        f"{file.name!r} is not a name for a file", "Rename that key."
+                    )
+                durable.ensure(folder / file.name, file.content)
 
     def set_aside(self) -> None:
         """Keep the latest corrupt store for whoever wants to know what happened to it."""
         kept = self.folder / "corrupt"
         shutil.rmtree(kept, ignore_errors=True)
-        for path in (self._state, self._format, self._checkpoints):
+        # The kubelet may be using the unpacked files, so those stay.
+        records = [p for p in self._checkpoints.glob("*") if not p.name.startswith(FILES_PREFIX)]
+        for path in (self._state, self._format, *records):
             with contextlib.suppress(OSError):
                 kept.mkdir(exist_ok=True)
                 path.replace(kept / path.name)

@@ -56,7 +56,7 @@ def supervise(state: State, seen: Observation, *, frozen: bool) -> State:
     state = state.but(trial=trial)
     if trial.undone:
         return state if symptom and not overdue else _concluded(state, trial, overdue)
-    if setback := _setback(trial, overdue):
+    if setback := _setback(trial, overdue, seen):
         return state.but(trial=trial.but(setback=setback))
     if not frozen and not symptom and remaining_soak(trial, seen.now) == 0:
         return promoted(state)
@@ -169,16 +169,16 @@ def _is_overdue(symptom: Symptom, watch: Watch, now: float) -> bool:
     return now - watch.unwell_since >= symptom.patience + extra
 
 
-def _setback(trial: Trial, overdue: Symptom | None) -> Setback | None:
+def _setback(trial: Trial, overdue: Symptom | None, seen: Observation) -> Setback | None:
     # The first reason stands while an undo waits for pods, unless the kubelet stops working.
     if trial.setback and not (
         trial.setback.kubelet_works and overdue and not overdue.kubelet_works
     ):
         return trial.setback
     if overdue:
-        return Setback(
-            error=overdue.error, blames=overdue.blames, kubelet_works=overdue.kubelet_works
-        )
+        # After someone else's edit, even a last-known-good that works would prove nothing.
+        blames = overdue.blames and seen.surroundings == trial.surroundings
+        return Setback(error=overdue.error, blames=blames, kubelet_works=overdue.kubelet_works)
     if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
         message = (
             f"the trial was interrupted {trial.watch.interruptions} times, "

@@ -11,7 +11,8 @@ _FLAG = f"--config-dir={DEFAULT_FOLDER}"
 KUBEADM_VARIABLE = "KUBELET_CONFIG_ARGS"
 
 
-def agent_unit(python: str) -> str:
+def agent_unit(python: str, arguments: Iterable[str] = ()) -> str:
+    more = "".join(f" {_quoted(each.replace('$', '$$'))}" for each in arguments)
     return f"""{_NOTICE}\
 # It neither needs the kubelet nor is ordered against it: its job is to be up when that is down.
 [Unit]
@@ -20,7 +21,7 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart={_quoted(python)} -P -m kubedial agent run
+ExecStart={_quoted(python)} -P -m kubedial agent run{more}
 Restart=always
 RestartSec=1
 WatchdogSec=60

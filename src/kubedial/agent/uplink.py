@@ -6,21 +6,20 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Generic
 
 import msgspec
 
-from kubedial.agent.kubelet import stamp_of
+from kubedial.agent.kubelet import Setup, stamp_of
 from kubedial.agent.observation import Cluster
 from kubedial.api.core import LEASES, NODES, PODS, SIGNING_REQUESTS
 from kubedial.api.meta import ObjectT, Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus, NodeKubeletConfig
 from kubedial.api.report import NODE_REPORTS, Report
 from kubedial.engine.flags import flag_value
-from kubedial.engine.layers import Layers
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError, KubeconfigError
+from kubedial.kube.events import Event, Recorder, Subject
 from kubedial.kube.mirror import Backoff, Mirror
 
 log = logging.getLogger(__name__)
@@ -43,27 +42,28 @@ class _SelfReview(msgspec.Struct):
     status: _ReviewStatus
 
 
-def kubeconfig_of(layers: Layers) -> str:
-    """Empty for a kubelet without an API server."""
-    path = flag_value(layers.flags, "kubeconfig")
-    return str(Path(layers.working_directory, path)) if path else ""
-
-
 class Session:
     """The API server as the kubelet's own credentials see it. Raises ClusterError."""
 
-    def __init__(self, layers: Layers) -> None:
-        if not (kubeconfig := kubeconfig_of(layers)):
+    def __init__(self, kubelet: Setup) -> None:
+        if not kubelet.kubeconfig:
             raise KubeconfigError("the kubelet has no --kubeconfig", "Join the node to a cluster.")
-        self.client = Client.connect(kubeconfig, timeout=_TIMEOUT)
+        self._kubeconfig = kubelet.kubeconfig
+        self._stamp = stamp_of(kubelet.kubeconfig)
+        self.client = Client.connect(kubelet.kubeconfig, timeout=_TIMEOUT)
         # A cloud provider may name the node otherwise than its host or its flags do.
         reply = self.client.request(
             "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, tries=1
         )
         user = self.client.decode(reply, _SelfReview).status.user_info.username
-        host_name = flag_value(layers.flags, "hostname-override") or socket.gethostname()
+        host_name = flag_value(kubelet.layers.flags, "hostname-override") or socket.gethostname()
         is_node = user.startswith(_NODE_USER)
         self.node_name = user.removeprefix(_NODE_USER) if is_node else host_name.strip().lower()
+
+    @property
+    def current(self) -> bool:
+        """False once the kubeconfig has changed, as it does when the node is reset."""
+        return stamp_of(self._kubeconfig) == self._stamp
 
     def view(self, *, with_certificate_requests: bool = False) -> Cluster:
         client, name = self.client, self.node_name
@@ -118,9 +118,9 @@ class _OwnObject(Generic[ObjectT]):
 
 
 class Uplink:
-    def __init__(self, layers: Callable[[], Layers], on_change: Callable[[], None]) -> None:
-        """`layers` gives the kubelet's present ones. `on_change` is told of each new spec."""
-        self._layers, self._on_change = layers, on_change
+    def __init__(self, kubelet: Callable[[], Setup], on_change: Callable[[], None]) -> None:
+        """`kubelet` gives its present set-up. `on_change` is told of each new spec."""
+        self._kubelet, self._on_change = kubelet, on_change
         self._session: Session | None = None
         self._config: _OwnObject[NodeKubeletConfig] | None = None
         self._spec_seen: tuple[str, int] | None = None
@@ -128,6 +128,7 @@ class Uplink:
         self._report: Report | None = None
         self._work = threading.Event()
         self._thread = threading.Thread(target=self._run, name="uplink", daemon=True)
+        self._events = Recorder(self._client, "kubedial-agent")
         self._viewer: threading.Thread | None = None
         self._view: tuple[float, Cluster | None] = (float("-inf"), None)
 
@@ -140,7 +141,20 @@ class Uplink:
 
     @property
     def config(self) -> NodeKubeletConfig | None:
-        return self._config.get() if self._config else None
+        session = self._session
+        return self._config.get() if self._config and session and session.current else None
+
+    @property
+    def problem(self) -> str:
+        """Why the agent cannot hear of new assignments."""
+        error = self._config.mirror.error if self._config else None
+        return error.message if error else "" if self.config else "not signed in, or no object yet"
+
+    def record(self, event: Event) -> None:
+        if session := self._session:
+            # The kubelet gives its Node's name as the UID, and kubectl looks for that.
+            name = session.node_name
+            self._events.record(Subject(NODES.api_version, NODES.kind, name, name), event)
 
     def publish_status(self, answering: NodeKubeletConfig, status: NodeConfigStatus) -> None:
         if self._status != (answering.metadata.uid, status):
@@ -176,38 +190,38 @@ class Uplink:
         taken, view = self._view
         return view if time.monotonic() - taken < _VIEW_LIFETIME else None
 
+    def _client(self) -> Client | None:
+        session = self._session
+        return session.client if session else None
+
     def _run(self) -> None:
         backoff, complaint = Backoff(), ""
         while True:
             try:
-                self._serve(Session(self._layers()), backoff)
+                self._serve(Session(self._kubelet()), backoff)
             except ClusterError as error:
                 if error.message != complaint:
-                    log.warning("waiting for the API server: %s", complaint := error.message)
+                    complaint = error.message
+                    log.warning("waiting for the API server", extra={"error": complaint})
                 time.sleep(backoff.delay(error.retry_after))
 
-    def _credentials_stamp(self) -> object:
-        return stamp_of(kubeconfig_of(self._layers()))
-
     def _serve(self, session: Session, backoff: Backoff) -> None:
-        """Until the kubeconfig changes, as it does when the node joins again."""
-        stamp = self._credentials_stamp()
-        log.info("signed in to %s as node %s", session.client.server, session.node_name)
+        log.info("signed in", extra={"server": session.client.server, "node": session.node_name})
         config = _OwnObject(session, NODE_CONFIGS, self._config_changed)
         report = _OwnObject(session, NODE_REPORTS, lambda _: self._work.set())
-        self._session, self._config = session, config
+        self._config, self._session = config, session
         for each in (config, report):
             each.mirror.start()
         wait: float = 0
         try:
-            while self._credentials_stamp() == stamp:
+            while session.current:
                 if not (config.mirror.alive and report.mirror.alive):
                     raise RuntimeError("a watch has died")
                 self._work.wait(wait)
                 self._work.clear()
                 wait = self._publish(config, report, backoff)
         finally:
-            self._session = None
+            self._session = self._spec_seen = None
             for each in (config, report):
                 each.mirror.stop()
 
@@ -220,7 +234,7 @@ class Uplink:
                 config.publish(status[1])
             report.publish(self._report)
         except ClusterError as error:
-            log.warning("cannot write the status: %s", error.message)
+            log.warning("cannot write the status", extra={"error": error.message})
             time.sleep(backoff.delay(error.retry_after))
             return 0
         backoff.reset()

@@ -208,6 +208,12 @@ class SigningRequest(Object, frozen=True, kw_only=True):
     status: SigningRequestStatus = SigningRequestStatus()
 
 
+class ConfigMap(Object, frozen=True, kw_only=True):
+    data: dict[str, str] = msgspec.field(default_factory=dict)
+    binary_data: dict[str, bytes] = msgspec.field(default_factory=dict)
+
+
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", ConfigMap)
 NODES = Resource("v1", "Node", "nodes", Node)
 NAMESPACES = Resource("v1", "Namespace", "namespaces", Object)
 EVENTS = Resource("v1", "Event", "events", Object)

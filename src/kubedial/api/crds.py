@@ -51,6 +51,7 @@ def custom_resource_definitions() -> list[Schema]:
             Column("Active", ".status.active.name"),
             Column("Last-Known-Good", ".status.lastKnownGood.name"),
             Column("Error", ".status.error.reason"),
+            Column("Drifted", _condition("Drifted", "status"), wide_only=True),
             Column("Message", ".status.error.message", wide_only=True),
         ),
         _definition(NODE_REPORTS, "nkr", Column("Kubelet", ".status.kubeletVersion")),
@@ -124,6 +125,8 @@ def _scalar(info: types.Type) -> Schema:
             return {"type": "string"} | limits | _given(pattern=info.pattern)
         case types.IntType():
             return {"type": "integer", "format": "int64"} | _given(minimum=info.ge, maximum=info.le)
+        case types.BytesType():
+            return {"type": "string", "format": "byte"}
         case types.BoolType():
             return {"type": "boolean"}
         case types.DateTimeType():

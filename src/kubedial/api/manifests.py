@@ -1,5 +1,6 @@
 """Everything that a cluster needs before the controller and the agents can run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,46 +11,66 @@ from kubedial.api.meta import NAMESPACE
 
 Manifest = dict[str, Any]
 
+METRICS_PORT = 10262
+
 _LABELS = {"app.kubernetes.io/name": "kubedial"}
 _POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
 _RBAC_VERSION = rbac.ROLES.api_version
 
 
-def manifests(image: str | None) -> list[Manifest]:
+def manifests(image: str | None, more_sources: Sequence[str] = ()) -> list[Manifest]:
     """In an order that `kubectl apply` accepts. Without an image there is no Deployment."""
     return [
-        _object("v1", "Namespace", name=NAMESPACE, namespaced=False),
+        _object("v1", "Namespace", name=NAMESPACE, namespace=""),
         *custom_resource_definitions(),
         _object("v1", "ServiceAccount"),
-        *_grant("ClusterRole", rbac.CONTROLLER_CLUSTER_RULES, namespaced=False),
-        *_grant("Role", rbac.CONTROLLER_NAMESPACE_RULES, namespaced=True),
-        *([_deployment(image)] if image else []),
+        *_grant("ClusterRole", rbac.CONTROLLER_CLUSTER_RULES, namespace=""),
+        *_grant("Role", rbac.CONTROLLER_NAMESPACE_RULES),
+        *(
+            each
+            for namespace in dict.fromkeys((*rbac.SOURCE_NAMESPACES, *more_sources))
+            for each in _grant("Role", rbac.SOURCE_RULES, rbac.SOURCE_READER, namespace)
+        ),
+        *([_deployment(image, more_sources)] if image else []),
     ]
 
 
 def _object(
-    api_version: str, kind: str, *, name: str = rbac.CONTROLLER, namespaced: bool = True
+    api_version: str, kind: str, *, name: str = rbac.CONTROLLER, namespace: str = NAMESPACE
 ) -> Manifest:
-    metadata = {"name": name, **({"namespace": NAMESPACE} if namespaced else {}), "labels": _LABELS}
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": _LABELS}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
 
-def _grant(kind: str, rules: tuple[rbac.PolicyRule, ...], *, namespaced: bool) -> list[Manifest]:
+def _grant(
+    kind: str,
+    rules: tuple[rbac.PolicyRule, ...],
+    name: str = rbac.CONTROLLER,
+    namespace: str = NAMESPACE,
+) -> list[Manifest]:
     binding = {
-        "roleRef": {"apiGroup": rbac.RBAC_GROUP, "kind": kind, "name": rbac.CONTROLLER},
+        "roleRef": {"apiGroup": rbac.RBAC_GROUP, "kind": kind, "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": rbac.CONTROLLER, "namespace": NAMESPACE}],
     }
     return [
-        _object(_RBAC_VERSION, kind, namespaced=namespaced) | {"rules": msgspec.to_builtins(rules)},
-        _object(_RBAC_VERSION, f"{kind}Binding", namespaced=namespaced) | binding,
+        _object(_RBAC_VERSION, kind, name=name, namespace=namespace)
+        | {"rules": msgspec.to_builtins(rules)},
+        _object(_RBAC_VERSION, f"{kind}Binding", name=name, namespace=namespace) | binding,
     ]
 
 
-def _deployment(image: str) -> Manifest:
+def _deployment(image: str, more_sources: Sequence[str]) -> Manifest:
     container = {
         "name": "controller",
         "image": image,
         "command": ["kubedial", "controller"],
+        "args": [
+            f"--metrics-address=:{METRICS_PORT}",
+            *(f"--source-namespace={each}" for each in more_sources),
+        ],
+        "ports": [{"name": "metrics", "containerPort": METRICS_PORT}],
+        "livenessProbe": {"httpGet": {"path": "/healthz", "port": "metrics"}},
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "metrics"}},
         "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,

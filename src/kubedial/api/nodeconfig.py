@@ -1,10 +1,12 @@
 """NodeKubeletConfig: what the controller asks of one node, and what the node's agent answers."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta
 
 from kubedial.api.meta import (
@@ -20,16 +22,24 @@ from kubedial.api.meta import (
     Resource,
     Word,
 )
+from kubedial.engine.release import Release
 
 FREEZE_ANNOTATION = f"{GROUP}/freeze"
 """Set to "true" on a Node, it keeps that node as it is."""
 
+STORE_FOLDER = "/var/lib/kubedial"
+FILES_PREFIX = "files-"
+
 LOCAL = "local"
 """The name of the empty assignment: the node's own configuration, with nothing of ours."""
 
-# Together these keep an assignment within etcd's limit of 1.5 MiB for one object.
 MAX_REVISIONS = 32
 MAX_CONTENT_LENGTH = 32 * 1024
+MAX_FILES = 64
+MAX_VARIANTS = 16
+MAX_REVISION_BYTES = 512 * 1024
+MAX_ASSIGNMENT_BYTES = 1024 * 1024
+"""As JSON. It leaves room for the status within etcd's limit of 1.5 MiB for one object."""
 
 MAX_STEPS = 2 * MAX_REVISIONS
 MAX_SUPERSEDED = 8
@@ -44,20 +54,118 @@ StepRole = Literal["Canary", "Batch", "Join", "Return", "Parting"]
 RuleIds = Annotated[tuple[Word, ...], Meta(max_length=64)]
 
 
+Content = Annotated[str, Meta(max_length=MAX_CONTENT_LENGTH)]
+ConfigMapKey = Annotated[
+    str,
+    Meta(
+        pattern=r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$",
+        max_length=253,
+        description="A key of the ConfigMap, such as kubelet.",
+    ),
+]
+
+
+def is_frozen(annotations: Mapping[str, str]) -> bool:
+    """Whoever writes "yes" or "True" wants a freeze too, so only "false" is none."""
+    return annotations.get(FREEZE_ANNOTATION, "false").lower() != "false"
+
+
+class ConfigMapSource(Model, frozen=True, kw_only=True):
+    namespace: Name
+    """The ConfigMap's namespace."""
+    name: Name
+    """Its name."""
+    uid: Word
+    """Its UID."""
+    resource_version: Word
+    """The version at which this content was first read."""
+    kubelet_config_key: ConfigMapKey
+    """The key that holds the configuration."""
+
+
+class SiblingFile(Model, frozen=True, kw_only=True):
+    name: ConfigMapKey
+    """Its key, which is its name on the node."""
+    content: bytes
+    """In base64."""
+
+
+SiblingFiles = Annotated[tuple[SiblingFile, ...], Meta(max_length=MAX_FILES)]
+
+
+class Variant(Model, frozen=True, kw_only=True):
+    release: Word
+    """The kubelet release that it is for, such as 1.34."""
+    config_map: ConfigMapSource
+    """Where it was read."""
+    content: Content
+    """As in a revision."""
+    files: SiblingFiles = ()
+    """As in a revision."""
+
+
 class RevisionRef(Model, frozen=True, kw_only=True):
     profile: Name
     """The KubeletProfile."""
     revision: Word
     """The digest of what that profile said."""
+    config_map: ConfigMapSource | None = None
+    """Where the content was read, if not in the profile itself."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.profile, self.revision
 
 
 class Revision(RevisionRef, frozen=True, kw_only=True):
     priority: int = 0
     """The profile's priority."""
-    content: Annotated[str, Meta(max_length=MAX_CONTENT_LENGTH)]
+    content: Content
     """A partial KubeletConfiguration as JSON text, in which null unsets a value."""
     auto_reserve: AutoReserve = ()
     """The entries of kubeReserved that the node sizes from its own capacity."""
+    replace: bool = False
+    """The content stands in for the node's --config file, instead of being laid over it."""
+    files: SiblingFiles = ()
+    """The ConfigMap's other keys. Relative paths in the content refer to them."""
+    variants: Annotated[tuple[Variant, ...], Meta(max_length=MAX_VARIANTS)] = ()
+    """If there are any, the node takes content and files from the one for its kubelet."""
+
+    @property
+    def files_folder(self) -> str:
+        """Where a node keeps the files. It changes with them, and with nothing else."""
+        if self.config_map is None:
+            return ""
+        digest = hashlib.sha256(msgspec.json.encode(self.files)).hexdigest()[:16]
+        return f"{STORE_FOLDER}/checkpoints/{FILES_PREFIX}{digest}"
+
+    def as_variant(self, variant: Variant) -> "Revision":
+        return msgspec.structs.replace(
+            self,
+            content=variant.content,
+            files=variant.files,
+            config_map=variant.config_map,
+            variants=(),
+        )
+
+    def for_release(self, release: Release | None) -> "Revision | None":
+        """What a kubelet of this release gets, if anything."""
+        matching = (self.as_variant(each) for each in self.variants if each.release == str(release))
+        return next(matching, None) if self.variants else self
+
+    def for_node(
+        self, release: Release | None, active: "AssignmentRef | None"
+    ) -> "Revision | None":
+        """The same, but a node that has this revision keeps its variant if none fits any more."""
+        had = [ref.config_map for ref in active.revisions if ref.key == self.key] if active else []
+        kept = (self.as_variant(each) for each in self.variants if each.config_map in had)
+        return self.for_release(release) or next(kept, None)
+
+    def lacking(self, release: Release | None) -> str:
+        """Why a kubelet of this release gets nothing."""
+        source = self.variants[0].config_map
+        name = f"{source.namespace}/{source.name.rpartition('-')[0]}-{release}"
+        return f"there is no ConfigMap {name}, so the node keeps what it has. Create it."
 
 
 class AssignmentRef(Model, frozen=True, kw_only=True):
@@ -69,7 +177,8 @@ class AssignmentRef(Model, frozen=True, kw_only=True):
     @classmethod
     def of(cls, revisions: Iterable[RevisionRef]) -> "AssignmentRef":
         refs = tuple(
-            RevisionRef(profile=each.profile, revision=each.revision) for each in revisions
+            RevisionRef(profile=each.profile, revision=each.revision, config_map=each.config_map)
+            for each in revisions
         )
         name = ",".join(f"{ref.profile}@{ref.revision}" for ref in refs)
         return cls(name=name or LOCAL, revisions=refs)
@@ -184,6 +293,26 @@ class UnappliedValue(Model, frozen=True, kw_only=True):
     """Why the kubelet does not use the value."""
 
 
+class DriftKind(StrEnum):
+    WOULD_NOT_START = "WouldNotStart"
+    DROP_IN_EDITED = "DropInEdited"
+    RESTART_PENDING = "RestartPending"
+    LAYER_EDITED = "LayerEdited"
+
+
+class Drift(Model, frozen=True, kw_only=True):
+    kind: Word
+    """WouldNotStart: what is on disk would stop the kubelet. DropInEdited: our file is not as
+    assigned, or was not a moment ago. RestartPending: the next restart changes a value.
+    LayerEdited: someone else's file or flag has changed since the kubelet started."""
+    field: FieldName = ""
+    """The field or flag, where one is known."""
+    file: FieldName = ""
+    """Where the change is."""
+    message: Message
+    """What has happened."""
+
+
 class TrialStatus(Model, frozen=True, kw_only=True):
     started_at: datetime
     """When the trial began."""
@@ -211,8 +340,11 @@ class NodeConfigStatus(Model, frozen=True, kw_only=True):
     """The active assignment altered no effective value, so this node has not tested it."""
     unapplied: Annotated[tuple[UnappliedValue, ...], Meta(max_length=MAX_LISTED)] = ()
     """Values of the active assignment that the kubelet does not use."""
+    drift: Annotated[tuple[Drift, ...], Meta(max_length=MAX_LISTED)] = ()
+    """Where the assignment, the disk and the running kubelet differ, gravest first."""
     conditions: Conditions = ()
     """Ready: the assigned configuration is promoted. KubeletHealthy: the kubelet works.
+    Drifted: there is drift. Frozen: the operator has frozen the node.
     StoreIntact: the agent's store has not had to be rebuilt since the last promotion."""
 
 

@@ -21,7 +21,7 @@ from kubedial.api.meta import (
     Rule,
     Word,
 )
-from kubedial.api.nodeconfig import AutoReserve, FieldName, RuleIds
+from kubedial.api.nodeconfig import AutoReserve, ConfigMapKey, FieldName, RuleIds
 
 FINALIZER = f"{GROUP}/revert"
 
@@ -101,6 +101,17 @@ class Rollout(Model, frozen=True, kw_only=True):
     """Start on a node only within one of these. Default: at any time."""
 
 
+class ConfigMapRef(Model, frozen=True, kw_only=True):
+    namespace: Name
+    """One that the controller may read: kube-system or kubedial-system, unless it is told more."""
+    name: Name
+    """The ConfigMap."""
+    kubelet_config_key: ConfigMapKey
+    """The key that holds the configuration. The other keys become files beside it."""
+    per_release: bool = False
+    """Each node takes NAME-X.Y, where X.Y is the release of its own kubelet."""
+
+
 class ProfileSpec(Model, frozen=True, kw_only=True):
     node_selector: Annotated[LabelSelector, _WHOLE] | None = None
     """The nodes to configure, by label. `{}` is every node."""
@@ -112,6 +123,10 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
     """Where profiles set the same value on a node, the higher priority wins."""
     config: Annotated[dict[str, Any], _WHOLE] = msgspec.field(default_factory=dict)
     """A partial KubeletConfiguration. It needs no apiVersion or kind."""
+    config_map: Annotated[ConfigMapRef, _WHOLE] | None = None
+    """Take the configuration from a ConfigMap, and follow its edits."""
+    mode: Literal["Merge", "Replace"] = "Merge"
+    """Whether the configuration is laid over the node's --config file, or stands in for it."""
     unset: Annotated[tuple[FieldName, ...], Meta(max_length=256)] = ()
     """Values to remove from the layers below, such as `featureGates.Old`."""
     auto_reserve: AutoReserve = ()
@@ -128,6 +143,11 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
             "has(self.nodeSelector) != has(self.nodeNames)",
             lambda self: (self.node_selector is None) != (self.node_names is None),
             "set exactly one of nodeSelector and nodeNames (nodeSelector: {} is every node)",
+        ),
+        Rule(
+            "!(has(self.config) && has(self.configMap))",
+            lambda self: not (self.config and self.config_map),
+            "set config or configMap, not both",
         ),
     )
 
@@ -151,6 +171,7 @@ class Reason(StrEnum):
     FAILED = "Failed"
     INCONCLUSIVE = "Inconclusive"
     INVALID_CONFIGURATION = "InvalidConfiguration"
+    SOURCE_UNAVAILABLE = "SourceUnavailable"
     CONFLICT = "Conflict"
     UNDONE = "Undone"
 

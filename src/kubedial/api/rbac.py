@@ -73,6 +73,10 @@ def node_role_binding(node: str, metadata: ObjectMeta) -> RoleBinding:
 CONTROLLER_CLUSTER_RULES = (
     _allow((*_READ, "patch"), GROUP, PROFILES.plural),
     _allow(("patch",), GROUP, f"{PROFILES.plural}/status"),
+    # Granted cluster-wide, so that authorizing a write need not go through every node's binding.
+    _allow((*_READ, "create", "patch", "delete"), GROUP, *_PER_NODE),
+    # Never used: Kubernetes lets the controller grant nodes only what it holds itself.
+    _allow(("patch",), GROUP, *_PER_NODE_STATUS),
     # Patching is for cordons, the start-up taint and the autoscaler's annotation.
     _allow((*_READ, "patch"), "", "nodes"),
     _allow(("list",), "", "pods"),
@@ -82,10 +86,12 @@ CONTROLLER_CLUSTER_RULES = (
     _allow(_READ, "apiextensions.k8s.io", "customresourcedefinitions", named=(PROFILE_CRD,)),
 )
 
+SOURCE_NAMESPACES = ("kube-system", NAMESPACE)
+"""Where profiles may take ConfigMaps from. Whoever may write a profile can so read these."""
+SOURCE_READER = "kubedial-sources"
+SOURCE_RULES = (_allow(_READ, "", "configmaps"),)
+
 CONTROLLER_NAMESPACE_RULES = (
-    _allow((*_READ, "create", "patch", "delete"), GROUP, *_PER_NODE),
-    # Never used: Kubernetes lets the controller grant nodes only what it holds itself.
-    _allow(("patch",), GROUP, *_PER_NODE_STATUS),
     _allow((*_READ, "create", "patch", "delete"), RBAC_GROUP, ROLES.plural, ROLE_BINDINGS.plural),
     _allow((*_READ, "create", "patch", "delete"), "apps", "controllerrevisions"),
     _allow(("create",), "coordination.k8s.io", "leases"),

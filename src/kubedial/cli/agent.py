@@ -10,10 +10,20 @@ from kubedial.agent import daemon, install
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT
 from kubedial.api.nodeconfig import NodeConfigStatus
-from kubedial.cli.logs import log_to_stderr
+from kubedial.cli.logs import daemon_options, log_to_stderr
 from kubedial.cli.terminal import print_data, print_note, printable
 from kubedial.errors import KubedialError
 from kubedial.sources.units import Unit
+from kubedial.telemetry.server import Address
+
+_daemon_options = daemon_options("127.0.0.1:10261")
+_drift_option = click.option(
+    "--on-drift",
+    type=click.Choice(["repair", "report"]),
+    default="repair",
+    show_default=True,
+    help="Whether an edit to kubedial's own drop-in is put back, or only reported.",
+)
 
 
 @click.group()
@@ -46,7 +56,9 @@ def _say(text: str) -> None:
 
 
 @command.command("install")
-def install_() -> None:
+@_daemon_options
+@_drift_option
+def install_(metrics_address: str, log_format: str, on_drift: str) -> None:
     """Install the agent as the systemd unit kubedial-agent, and start it.
 
     A kubelet without --config-dir gets one. That takes one restart, which is checked first and
@@ -56,8 +68,10 @@ def install_() -> None:
     Example:
       sudo kubedial agent install
     """
+    Address.parse(metrics_address)
+    options = {"metrics-address": metrics_address, "log-format": log_format, "on-drift": on_drift}
     with _on_the_node("install"):
-        install.install(_say)
+        install.install([f"--{name}={value}" for name, value in options.items()], _say)
 
 
 @command.command()
@@ -74,7 +88,9 @@ def uninstall(force: bool) -> None:
 
 
 @command.command()
-def run() -> None:
+@_daemon_options
+@_drift_option
+def run(metrics_address: str, log_format: str, on_drift: str) -> None:
     """Run the agent in the foreground. This is what the systemd unit does.
 
     \b
@@ -82,8 +98,8 @@ def run() -> None:
       sudo systemctl stop kubedial-agent && sudo kubedial agent run
     """
     with _on_the_node("run") as store:
-        log_to_stderr()
-        daemon.run(store, install.this_node())
+        log_to_stderr(log_format)
+        daemon.run(store, Address.parse(metrics_address), put_back=on_drift == "repair")
 
 
 @command.command()
@@ -163,6 +179,8 @@ def _rows(status: NodeConfigStatus) -> Iterator[tuple[str, str]]:
         yield "Error", f"{status.error.reason}: {status.error.message}"
     for value in status.unapplied:
         yield "Not applied", value.message
+    for drift in status.drift:
+        yield "Drift", ": ".join(filter(None, (drift.kind, drift.file, drift.message)))
     for condition in status.conditions:
         if condition.type in ("KubeletHealthy", "StoreIntact") and condition.status == "False":
             label = "Kubelet" if condition.type == "KubeletHealthy" else "Store"

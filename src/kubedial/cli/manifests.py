@@ -3,6 +3,7 @@
 import click
 
 from kubedial.api.manifests import manifests
+from kubedial.cli.cluster import source_namespace_option
 from kubedial.cli.terminal import print_data
 from kubedial.engine.emit import to_yaml
 from kubedial.errors import UsageError
@@ -12,7 +13,10 @@ from kubedial.errors import UsageError
 @click.option("--image", metavar="IMAGE", help="Your image of kubedial, for the Deployment.")
 @click.option("--no-controller", is_flag=True, help="Leave the Deployment out.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
-def command(image: str | None, no_controller: bool, output: str) -> None:
+@source_namespace_option
+def command(
+    image: str | None, no_controller: bool, source_namespaces: tuple[str, ...], output: str
+) -> None:
     """Print the CRDs, RBAC and controller Deployment.
 
     \b
@@ -28,7 +32,7 @@ def command(image: str | None, no_controller: bool, output: str) -> None:
             "Name one that you have built with --image, or pass --no-controller and run\n"
             "`kubedial controller` anywhere with a kubeconfig.",
         )
-    objects = manifests(image)
+    objects = manifests(image, source_namespaces)
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
     else:

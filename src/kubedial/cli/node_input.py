@@ -29,7 +29,9 @@ def read_node(source: NodeSource) -> Input:
     reported = report.status
     if source.release:
         reported = replace(reported, kubelet_version=str(source.release))
-    composition = composition_of(reported, _active(client, config) if source.profiles else ())
+    composition = composition_of(
+        reported, _active(client, config) if source.profiles else (), config.status.active
+    )
     return Input(
         name=f"node {name}" if source.profiles else f"node {name} without profiles",
         layers=composition.layers,

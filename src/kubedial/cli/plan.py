@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import click
 
 from kubedial.api.core import PODS
 from kubedial.api.report import NODE_REPORTS
+from kubedial.cli.background import in_background
 from kubedial.cli.cluster import cluster_options
 from kubedial.cli.profile_checks import located
 from kubedial.cli.profile_files import (
@@ -25,7 +25,7 @@ from kubedial.engine.review import listed
 from kubedial.fleet.forecast import Forecaster, Outcome, ValueChange
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.preview import Batch, Group, Preview, preview
-from kubedial.fleet.revisions import rejections, releases_of, revision_of
+from kubedial.fleet.revisions import current_revision, rejections, releases_of
 from kubedial.fleet.selection import select
 from kubedial.fleet.summary import counted
 from kubedial.kube.client import Client
@@ -73,10 +73,9 @@ def command(
 
 def make_plan(client: Client, sources: Sequence[ProfileFile]) -> tuple[Fleet, list[Preview]]:
     """Raises if the engine rejects a profile, having shown each fault at its line."""
-    with ThreadPoolExecutor() as pool:
-        reports = pool.submit(client.list, NODE_REPORTS)
-        pods = pool.submit(client.list, PODS)
-        fleet = read_fleet(client, with_history=True)
+    reports = in_background(lambda: client.list(NODE_REPORTS))
+    pods = in_background(lambda: client.list(PODS))
+    fleet = read_fleet(client, with_history=True, coming=[each.profile for each in sources])
     if faults := sum(_show_rejections(source, fleet) for source in sources):
         raise nothing_applied(faults)
     by_node = {each.metadata.name: each.status for each in reports.result().items}
@@ -87,7 +86,8 @@ def make_plan(client: Client, sources: Sequence[ProfileFile]) -> tuple[Fleet, li
 def _show_rejections(source: ProfileFile, fleet: Fleet) -> int:
     profile = source.profile
     releases = releases_of(select(profile, fleet.members).values())
-    found = rejections(profile, revision_of(profile), releases)
+    revision, missing = current_revision(profile, fleet)
+    found = [missing.finding] if missing else rejections(profile, revision, releases)
     return show_findings(source.file, [located(each, source.root) for each in found])
 
 

@@ -80,7 +80,8 @@ def _request(
 
 
 def _revision(profile: KubeletProfile) -> str:
-    return revision_of(profile).revision
+    # Only the controller is sure to be allowed to read a ConfigMap.
+    return profile.status.revision if profile.spec.config_map else revision_of(profile).revision
 
 
 def _afresh(profile: KubeletProfile) -> str:

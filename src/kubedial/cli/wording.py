@@ -16,7 +16,7 @@ _COLOURS = {
     "cyan": ("Canary", "Progressing", "Removing", "Trial", "Pending", "Changing", "Draining"),
     "red": (
         *("Failed", "Refused", "RolledBack", "RollingBack", "NodeFault", "Inconclusive", "Lost"),
-        *("InvalidConfiguration", "Conflict"),
+        *("InvalidConfiguration", "SourceUnavailable", "Conflict"),
     ),
 }
 _LONGEST_MESSAGE = 400

@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.rbac import CONTROLLER
 from kubedial.controller import draining, requests
+from kubedial.controller.metrics import Metrics
 from kubedial.controller.observer import Observer
 from kubedial.controller.provisioning import provisioning_writes
 from kubedial.controller.writer import Write, Writer
@@ -23,10 +24,14 @@ from kubedial.fleet.planner import Plan, plan
 from kubedial.kube.client import Client
 from kubedial.kube.election import Election
 from kubedial.kube.errors import ClusterError
+from kubedial.kube.events import Recorder
+from kubedial.telemetry.server import Checks
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
+_STUCK_SECONDS = 300
+_NOT_CURRENT = "the watches are not current"
 _COUNTS_SECONDS = 0.5
 """A status in which only the numbers have moved is written no more often than this."""
 
@@ -36,8 +41,15 @@ _SPACING = 4
 
 
 class Controller:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, more_sources: Sequence[str] = ()) -> None:
+        """`more_sources` are namespaces whose ConfigMaps profiles may use, beyond the usual."""
+        self._client, self._more_sources = client, more_sources
+        self._events = Recorder(lambda: client, CONTROLLER)
+        self._term: _Term | None = None
+        self._awake_at = time.monotonic()
+        self.metrics = Metrics(lambda: self._term is not None)
+        self.checks = Checks(self._stuck, lambda: self._term.problem if self._term else "")
+        client.on_reply = self.metrics.count_request
         self._wake = threading.Event()
         self._stopping = False
 
@@ -50,11 +62,17 @@ class Controller:
         identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         with Election(self._client, NAMESPACE, CONTROLLER, identity, self._wake.set) as election:
             while not self._stopping:
+                self._awake_at = time.monotonic()
                 if election.leading:
                     self._lead(election)
                 else:
                     self._wake.wait(_TICK_SECONDS)
                     self._wake.clear()
+
+    def _stuck(self) -> str:
+        return (
+            "the controller is stuck" if time.monotonic() - self._awake_at > _STUCK_SECONDS else ""
+        )
 
     def _lead(self, election: Election) -> None:
         term = election.term
@@ -63,14 +81,20 @@ class Controller:
             return election.leading and election.term == term and not self._stopping
 
         # Each term lists afresh, so that it sees all that the last leader wrote.
-        with contextlib.closing(_Term(self._client, self._wake.set, leading)) as work:
+        observer = Observer(self._client, self._wake.set, self._more_sources)
+        self._term = _Term(
+            self._client, observer, self._wake.set, leading, self._events, self.metrics
+        )
+        with contextlib.closing(self._term) as work:
             due = 0.0
             while leading():
+                self._awake_at = time.monotonic()
                 woken = self._wake.wait(min(max(due - time.monotonic(), 0), _TICK_SECONDS))
                 work.require_watches()
                 if woken or due <= time.monotonic():
                     self._wake.clear()
                     due = work.one_pass()
+        self._term = self.metrics.fleet = None
         if not self._stopping:
             log.warning("no longer the leader: the lease was not renewed in time")
 
@@ -79,10 +103,17 @@ class _Term:
     """What lasts for one period of leadership. None of it is needed by the next."""
 
     def __init__(
-        self, client: Client, wake: Callable[[], None], leading: Callable[[], bool]
+        self,
+        client: Client,
+        observer: Observer,
+        wake: Callable[[], None],
+        leading: Callable[[], bool],
+        events: Recorder,
+        metrics: Metrics,
     ) -> None:
         self._client = client
-        self._observer = Observer(client, wake)
+        self._observer, self._events, self._metrics = observer, events, metrics
+        self.problem = _NOT_CURRENT
         self._writer = Writer(leading)
         self._drainer = draining.Drainer(client, self._observer, wake)
         self._counts_due = 0.0
@@ -103,14 +134,18 @@ class _Term:
         try:
             fleet = self._observer.fleet(datetime.now(UTC), self._drainer.remaining)
         except ClusterError as error:
-            log.warning("cannot confirm what was written: %s", error.message)
+            log.warning("cannot confirm what was written", extra={"error": error.message})
+            self._metrics.errors.inc()
             return began + max(_TICK_SECONDS, error.retry_after)
+        self.problem = "" if fleet else _NOT_CURRENT
         if fleet is None:
             return float("inf")
         decided = self._decide(fleet)
         writes = list(self._writes(decided, fleet))
         cost = time.thread_time() - cpu
         waits = [self._writer.carry_out(writes)]
+        self._metrics.fleet = fleet
+        self._metrics.passes.observe(time.monotonic() - began)
         if decided.wake_at:
             waits.append((decided.wake_at - datetime.now(UTC)).total_seconds())
         if decided.drains:
@@ -127,11 +162,14 @@ class _Term:
         try:
             return plan(self._without_unplannable(fleet))
         except Exception:
+            self._metrics.errors.inc()
             for name, profile in fleet.profiles.items():
                 try:
                     plan(replace(fleet, profiles={name: profile}))
                 except Exception:
-                    log.exception("leaving profile %s alone until it is edited", name)
+                    log.exception(
+                        "leaving a profile alone until it is edited", extra={"profile": name}
+                    )
                     self._unplannable.add((profile.metadata.uid, profile.metadata.generation))
             return plan(self._without_unplannable(fleet))
 
@@ -164,4 +202,6 @@ class _Term:
             if counts_are_due or rest != old or requests.turning_point(old, status):
                 if counts_are_due:
                     self._counts_due = time.monotonic() + _COUNTS_SECONDS
-                yield requests.status_write(self._client, self._observer, name, status)
+                yield requests.status_write(
+                    self._client, self._observer, self._events, name, status
+                )

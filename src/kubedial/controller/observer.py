@@ -1,19 +1,21 @@
 """Observe the cluster: watches in, a Fleet out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 from kubedial.api import rbac
-from kubedial.api.core import CRDS, NAMESPACES, NODES, Node
+from kubedial.api.core import CONFIG_MAPS, CRDS, NAMESPACES, NODES, ConfigMap, Node
 from kubedial.api.history import REVISIONS
 from kubedial.api.meta import NAMESPACE, Object, Resource
-from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.api.nodeconfig import NODE_CONFIGS, is_frozen
 from kubedial.api.profile import CAP_ANNOTATION, PROFILES
 from kubedial.api.report import NODE_REPORTS
 from kubedial.controller.cache import Cache
-from kubedial.fleet.members import Fleet, Member, is_frozen, member_of
+from kubedial.fleet.configmaps import refers_to
+from kubedial.fleet.members import Fleet, Member, member_of
 from kubedial.kube.client import Client
+from kubedial.kube.errors import DeniedError
 
 # Reports are large, and the controller only needs to know that they exist.
 _REPORT_NAMES = Resource(
@@ -24,7 +26,9 @@ _REPORT_NAMES = Resource(
 class Observer:
     """Watches from `start` to `stop`, and calls `wake` whenever a decision might change."""
 
-    def __init__(self, client: Client, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, wake: Callable[[], None], more_sources: Iterable[str]
+    ) -> None:
         ours = rbac.MANAGED_SELECTOR
         self.profiles = Cache(client, PROFILES, wake)
         self.nodes = Cache(client, NODES, wake, _more_than_a_heartbeat)
@@ -39,6 +43,10 @@ class Observer:
             *(self.profiles, self.nodes, self.configs, self.reports, self.roles, self.bindings),
             *(self.revisions, self._namespace, self._crd),
         ]
+        self._sources = {
+            namespace: Cache(client, CONFIG_MAPS.within(namespace), wake, self._is_a_source)
+            for namespace in (*rbac.SOURCE_NAMESPACES, *more_sources)
+        }
         self._members: dict[str, Member] = {}
         self._deleting: set[str] = set()
         self._watching_since: datetime | None = None
@@ -46,16 +54,23 @@ class Observer:
         """The nodes whose own objects may be missing. Whoever checks one removes it."""
 
     def start(self) -> None:
-        for cache in self._caches:
+        for cache in self._all_caches():
             cache.mirror.start()
 
     def stop(self) -> None:
-        for cache in self._caches:
+        for cache in self._all_caches():
             cache.mirror.stop()
 
     @property
     def alive(self) -> bool:
-        return all(cache.mirror.alive for cache in self._caches)
+        return all(cache.mirror.alive for cache in self._all_caches())
+
+    def _all_caches(self) -> list[Cache[Any]]:
+        return [*self._caches, *self._sources.values()]
+
+    def _is_a_source(self, _: ConfigMap, new: ConfigMap) -> bool:
+        refs = (profile.spec.config_map for profile in self.profiles.mirror.snapshot().values())
+        return any(ref and refers_to(ref, new.metadata.name) for ref in refs)
 
     def fleet(self, now: datetime, pods_to_evict: Mapping[str, tuple[str, ...]]) -> Fleet | None:
         """None while any watch may be stale: no decision is better than one on old facts."""
@@ -68,12 +83,20 @@ class Observer:
             return Fleet(
                 now=now, members={}, profiles=self.profiles.objects, history={}, dismantled=True
             )
-        if not all(cache.current for cache in self._caches):
+        # A namespace that is closed to us is the business of the profiles that name it.
+        sources = {
+            namespace: cache
+            for namespace, cache in self._sources.items()
+            if not isinstance(cache.mirror.error, DeniedError)
+        }
+        if not all(cache.current for cache in (*self._caches, *sources.values())):
             self._watching_since = None
             return None
         self._watching_since = self._watching_since or now
         self._refresh_members()
         self.revisions.refresh()
+        for cache in sources.values():
+            cache.refresh()
         revisions = (stored.data for stored in self.revisions.objects.values())
         settings = self._namespace.objects[NAMESPACE].metadata.annotations
         return Fleet(
@@ -81,6 +104,7 @@ class Observer:
             members=self._members,
             profiles=self.profiles.objects,
             history={(each.profile, each.revision): each for each in revisions},
+            config_maps={namespace: cache.objects for namespace, cache in sources.items()},
             frozen=is_frozen(settings),
             cap=settings.get(CAP_ANNOTATION, ""),
             watching_since=self._watching_since,

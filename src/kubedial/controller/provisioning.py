@@ -6,21 +6,22 @@ from typing import Any
 
 from kubedial.api import rbac
 from kubedial.api.core import NODES, Node
-from kubedial.api.meta import ObjectMeta, OwnerReference
+from kubedial.api.meta import Object, ObjectMeta, OwnerReference
 from kubedial.controller.cache import Cache
 from kubedial.controller.observer import Observer
 from kubedial.controller.writer import Write, Writer
 from kubedial.fleet.members import belongs_to
 from kubedial.kube.client import Client, path_of
+from kubedial.kube.errors import ConflictError
 
 # So that setting up a large fleet does not keep a rollback waiting.
-_WRITES_PER_PASS = 1000
+_WRITES_PER_PASS = 500
 
 
 def provisioning_writes(client: Client, observer: Observer, writer: Writer) -> list[Write]:
     writes: list[Write] = []
     due = 0
-    for name in list(observer.unchecked):
+    for name in sorted(observer.unchecked):
         node = observer.nodes.objects.get(name)
         needed = list(_repairs(client, observer, node)) if node else []
         if not needed:
@@ -71,8 +72,16 @@ def _is_left_over(cache: Cache[Any], name: str, node: Node) -> bool:
 
 def _grant(client: Client, cache: Cache[Any], wanted: rbac.Role | rbac.RoleBinding) -> Write:
     name = wanted.metadata.name
-    apply = functools.partial(client.apply, cache.resource, name, wanted)
-    return Write(cache, name, f"apply {cache.resource.kind}", apply)
+
+    def send() -> Object:
+        # Creating costs the API server much less than applying, and is nearly always enough.
+        try:
+            written: Object = client.create(cache.resource, wanted)
+        except ConflictError:
+            written = client.apply(cache.resource, name, wanted)
+        return written
+
+    return Write(cache, name, f"write {cache.resource.kind}", send)
 
 
 def deletion(client: Client, cache: Cache[Any], name: str) -> Write:

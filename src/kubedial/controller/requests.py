@@ -1,17 +1,14 @@
 """A plan as requests to the API server. Each applies only to the version that the plan saw."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
-from kubedial.api.core import EVENTS, NODES
+from kubedial.api.core import NODES
 from kubedial.api.history import REVISIONS, StoredRevision
 from kubedial.api.meta import Condition, Object, find_condition
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigSpec, NodeKubeletConfig
 from kubedial.api.profile import FINALIZER, PROFILES, KubeletProfile, ProfileStatus
-from kubedial.api.rbac import CONTROLLER
 from kubedial.controller.observer import Observer
 from kubedial.controller.provisioning import deletion
 from kubedial.controller.writer import Write
@@ -19,7 +16,7 @@ from kubedial.fleet import history
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.planner import Plan
 from kubedial.kube.client import Client
-from kubedial.kube.errors import ClusterError
+from kubedial.kube.events import Event, Recorder, Subject
 
 
 def node_writes(client: Client, observer: Observer, plan: Plan) -> Iterator[Write]:
@@ -90,15 +87,17 @@ def _release(client: Client, name: str, patch: object) -> None:
     client.patch(PROFILES, name, patch)
 
 
-def status_write(client: Client, observer: Observer, name: str, status: ProfileStatus) -> Write:
+def status_write(
+    client: Client, observer: Observer, events: Recorder, name: str, status: ProfileStatus
+) -> Write:
     profile = observer.profiles.objects[name]
     ready = turning_point(profile.status, status)
 
     def send() -> KubeletProfile:
         written = client.patch(PROFILES, name, _set(profile, "/status", status), "status")
         if ready:
-            with contextlib.suppress(ClusterError):  # Events are a courtesy.
-                client.create(EVENTS.within("default"), _event(written, ready))
+            subject = Subject(PROFILES.api_version, PROFILES.kind, name, written.metadata.uid)
+            events.record(subject, _event(status, ready))
         return written
 
     news = f"{name}@{status.revision}: {ready.reason}: {ready.message}" if ready else ""
@@ -112,22 +111,6 @@ def turning_point(old: ProfileStatus, new: ProfileStatus) -> Condition | None:
     return None if same else after
 
 
-def _event(profile: KubeletProfile, ready: Condition) -> dict[str, object]:
-    meta = profile.metadata
-    now = datetime.now(UTC).replace(microsecond=0)
-    return {
-        "metadata": {"generateName": "kubedial-"},
-        "involvedObject": {
-            "apiVersion": PROFILES.api_version,
-            "kind": PROFILES.kind,
-            "name": meta.name,
-            "uid": meta.uid,
-        },
-        "type": "Warning" if find_condition(profile.status.conditions, "Stalled") else "Normal",
-        "reason": ready.reason,
-        "message": f"Revision {profile.status.revision}: {ready.message}",
-        "source": {"component": CONTROLLER},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    }
+def _event(status: ProfileStatus, ready: Condition) -> Event:
+    stalled = find_condition(status.conditions, "Stalled") is not None
+    return Event(ready.reason, f"Revision {status.revision or 'unknown'}: {ready.message}", stalled)

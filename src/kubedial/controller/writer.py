@@ -66,6 +66,7 @@ class Writer:
         if not self._allowed():
             return
         key = (write.action, write.name)
+        fields = {"action": write.action, "kind": write.cache.resource.kind, "object": write.name}
         try:
             written = write.send()
         except ClusterError as error:
@@ -77,10 +78,10 @@ class Writer:
             )
             # Losing a race with an agent or an operator is routine.
             if not isinstance(error, ConflictError | NotFoundError):
-                log.warning("cannot %s %s: %s", write.action, write.name, error.message)
+                log.warning("a write failed", extra=fields | {"error": error.message})
             return
         self._retries.pop(key, None)
         if written is not None:
             write.cache.wrote(written)
         if write.news:
-            log.info("%s", write.news)
+            log.info("%s", write.news, extra=fields)

@@ -1,6 +1,6 @@
 """What a node makes of an assignment. The agent's run of this counts; others only preview."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -20,6 +20,7 @@ from kubedial.engine.layers import Layers
 from kubedial.engine.loading import load
 from kubedial.engine.release import Release
 from kubedial.engine.validation import check
+from kubedial.engine.wholefile import standing_in
 
 VALUE_MASKED = "value-masked"
 _NO_EFFECT = frozenset(
@@ -65,13 +66,29 @@ class Composition(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def compose(
-    contributions: Iterable[Contribution], layers: Layers, release: Release, facts: HostFacts
+    contributions: Sequence[Contribution], layers: Layers, release: Release, facts: HostFacts
 ) -> Composition:
     """Put profiles, lowest priority first, among a node's own layers."""
-    values, profiles = merge(contributions, facts)
+    values, profiles = values_for(contributions, layers, release, facts)
     return msgspec.structs.replace(
         compose_values(values, layers, release, facts), profiles=profiles
     )
+
+
+def values_for(
+    contributions: Sequence[Contribution], layers: Layers, release: Release, facts: HostFacts
+) -> tuple[Values, dict[FieldPath, str]]:
+    """What goes into the drop-in, and the profile behind each value. Raises InexpressibleError."""
+    values, profiles = merge(contributions, facts)
+    if replacing := [each.profile for each in contributions if each.replace]:
+        values = standing_in(values, layers, release)
+        profiles = {path: profiles.get(path, replacing[-1]) for path in values}
+    return values, profiles
+
+
+def taken_for_granted(contributions: Iterable[Contribution]) -> tuple[str, ...]:
+    """The rules that need no acknowledging. Flags have always won over a whole file."""
+    return (VALUE_MASKED,) if any(each.replace for each in contributions) else ()
 
 
 def compose_values(

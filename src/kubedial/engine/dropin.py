@@ -12,6 +12,7 @@ from kubedial.engine.emit import to_yaml
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import DropInFolder, File, Layers
+from kubedial.engine.schema import RELEASES, schema_for
 from kubedial.engine.sizing import sized_reservation
 from kubedial.errors import KubedialError
 
@@ -36,6 +37,13 @@ class Contribution(Protocol):
 
     @property
     def auto_reserve(self) -> tuple[str, ...]: ...
+
+    @property
+    def replace(self) -> bool: ...
+
+    @property
+    def files_folder(self) -> str:
+        """What its relative paths start from. Empty to leave them as they are."""
 
 
 def merge(
@@ -65,6 +73,13 @@ def _values_of(contribution: Contribution, facts: HostFacts) -> Values:
             f"the content of profile {contribution.profile} is not a JSON object",
             "Apply the profile again; only the controller should write assignments.",
         ) from None
+    if folder := contribution.files_folder:
+        # The kubelet does this for a --config file, but not for a drop-in.
+        stated |= {
+            path: posixpath.normpath(posixpath.join(folder, value))
+            for path, value in stated.items()
+            if value and isinstance(value, str) and _is_path(path)
+        }
     sized: Values = {
         ("kubeReserved", resource): quantity
         for resource in contribution.auto_reserve
@@ -73,6 +88,11 @@ def _values_of(contribution: Contribution, facts: HostFacts) -> Values:
     if sized:
         stated.pop(("kubeReserved",), None)
     return sized | stated
+
+
+def _is_path(path: FieldPath) -> bool:
+    field = schema_for(RELEASES[-1]).field(path)
+    return field is not None and field.is_path
 
 
 def flatten(config: Mapping[str, Any]) -> Values:

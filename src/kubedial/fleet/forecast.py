@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from kubedial.api.core import Pod
 from kubedial.api.meta import Model
-from kubedial.api.nodeconfig import Revision
+from kubedial.api.nodeconfig import AssignmentRef, Revision
 from kubedial.api.report import Report
 from kubedial.api.workloads import occupancy_of
-from kubedial.engine.compose import Composition, compose
+from kubedial.engine.compose import Composition, compose, taken_for_granted
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.harm import Occupancy
@@ -94,7 +94,7 @@ class Forecaster:
         key = (goal.name, *before, None, *after, _kind_of(report))
         try:
             if key not in self._shared:
-                self._shared[key] = _compose(goal, report, before, after)
+                self._shared[key] = _compose(goal, report, before, after, member.status.active)
             return self._with_pods(self._shared[key], goal, member, report.facts)
         except (KubedialError, ValueError, ArithmeticError) as error:  # A report is untrusted.
             return Forecast(
@@ -152,22 +152,37 @@ def _kind_of(report: Report) -> bytes:
     )
 
 
-def composition_of(report: Report, revisions: Sequence[Revision]) -> Composition:
+def composition_of(
+    report: Report, revisions: Sequence[Revision], active: AssignmentRef | None = None
+) -> Composition:
     """What the node that made this report would make of these revisions."""
     if report.layers is None:
         raise KubedialError(report.problem or "its agent has not reported its configuration")
     if known_release(report.kubelet_version) is None:
         raise KubedialError(f"kubedial does not know its kubelet, {report.kubelet_version!r}")
     release = Release.parse(report.kubelet_version)
-    return compose(revisions, report.layers.layers(), release, report.facts)
+    forms = []
+    for revision in revisions:
+        if (form := revision.for_node(release, active)) is None:
+            raise KubedialError(revision.lacking(release))
+        forms.append(form)
+    return compose(forms, report.layers.layers(), release, report.facts)
 
 
 def _compose(
-    goal: Goal, report: Report, before: Sequence[Revision], after: Sequence[Revision]
+    goal: Goal,
+    report: Report,
+    before: Sequence[Revision],
+    after: Sequence[Revision],
+    active: AssignmentRef | None,
 ) -> _Shared:
-    current, wanted = composition_of(report, before), composition_of(report, after)
+    current, wanted = (composition_of(report, each, active) for each in (before, after))
     verdict = review(
-        current, wanted, report.facts, Occupancy(), acknowledged=goal.profile.spec.acknowledge
+        current,
+        wanted,
+        report.facts,
+        Occupancy(),
+        acknowledged=(*goal.profile.spec.acknowledge, *taken_for_granted(after)),
     )
     changes = tuple(
         ValueChange(

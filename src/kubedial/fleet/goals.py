@@ -23,8 +23,15 @@ from kubedial.api.profile import (
 )
 from kubedial.engine.findings import Finding
 from kubedial.engine.review import listed
+from kubedial.fleet.configmaps import SOURCE_UNAVAILABLE
 from kubedial.fleet.members import Fleet, Member
-from kubedial.fleet.revisions import digest, disagreements, rejections, releases_of, revision_of
+from kubedial.fleet.revisions import (
+    current_revision,
+    digest,
+    disagreements,
+    rejections,
+    releases_of,
+)
 from kubedial.fleet.selection import select
 from kubedial.fleet.windows import closed_until
 
@@ -154,7 +161,7 @@ def rolled_back(goal: Goal) -> Goal:
 
 
 def _goal(profile: KubeletProfile, carriers: Mapping[str, Member], fleet: Fleet) -> Goal:
-    spec, revision = profile.spec, revision_of(profile)
+    spec, (revision, missing) = profile.spec, current_revision(profile, fleet)
     selected = select(profile, fleet.members)
     completed = profile.status.completed or _inherited(profile, selected, fleet)
     direction = Direction.FORWARD
@@ -178,7 +185,9 @@ def _goal(profile: KubeletProfile, carriers: Mapping[str, Member], fleet: Fleet)
         completed=completed,
         retry=retry,
         restart=restart,
-        rejections=tuple(rejections(profile, revision, releases_of(selected.values()))),
+        rejections=(missing.finding,)
+        if missing
+        else tuple(rejections(profile, revision, releases_of(selected.values()))),
     )
 
 
@@ -216,6 +225,9 @@ def _obstructed(goal: Goal, fleet: Fleet) -> Goal:
 
 def _halt(goal: Goal, fleet: Fleet) -> Obstacle | None:
     forward = goal.direction is Direction.FORWARD
+    if forward and goal.rejections and (first := goal.rejections[0]).rule == SOURCE_UNAVAILABLE:
+        message = f"{first.message}. {first.fix} The nodes keep what they have"
+        return Obstacle(Reason.SOURCE_UNAVAILABLE, message)
     if forward and goal.rejections:
         found = (f"{each.message}. {each.fix} [{each.rule}]" for each in goal.rejections[:5])
         return Obstacle(Reason.INVALID_CONFIGURATION, f"no node was touched: {'; '.join(found)}")

@@ -7,7 +7,7 @@ from datetime import timedelta
 from kubedial.api.history import StoredRevision
 from kubedial.api.profile import MAX_COMPLETED
 from kubedial.fleet.members import Fleet, Member
-from kubedial.fleet.revisions import revision_of
+from kubedial.fleet.revisions import current_revision
 
 Histories = dict[str, list[StoredRevision]]
 
@@ -27,7 +27,7 @@ def renumbered(histories: Histories, fleet: Fleet) -> Iterator[tuple[StoredRevis
     """A revision that returns becomes the latest again, as a DaemonSet's does."""
     for name in histories.keys() & fleet.profiles.keys():
         *older, latest = histories[name]
-        current = revision_of(fleet.profiles[name]).revision
+        current = current_revision(fleet.profiles[name], fleet)[0].revision
         yield from ((each, latest.revision + 1) for each in older if each.data.revision == current)
 
 
@@ -51,7 +51,7 @@ def _yet_to_report(member: Member, fleet: Fleet) -> bool:
 
 def _references(fleet: Fleet) -> Iterator[tuple[str, str]]:
     for name, profile in fleet.profiles.items():
-        yield name, revision_of(profile).revision
+        yield name, current_revision(profile, fleet)[0].revision
         yield from ((name, each.revision) for each in profile.status.completed)
     for member in fleet.members.values():
         yield from member.settled.items()

@@ -9,7 +9,6 @@ import msgspec
 from kubedial.api.core import Node
 from kubedial.api.meta import OwnerReference, find_condition
 from kubedial.api.nodeconfig import (
-    FREEZE_ANNOTATION,
     NodeConfigSpec,
     NodeConfigStatus,
     NodeKubeletConfig,
@@ -17,8 +16,12 @@ from kubedial.api.nodeconfig import (
     Revision,
     RevisionRef,
     Step,
+    is_frozen,
 )
 from kubedial.api.profile import KubeletProfile
+from kubedial.engine.release import Release
+from kubedial.errors import UsageError
+from kubedial.fleet.configmaps import ConfigMaps
 
 PATIENCE = timedelta(seconds=60)
 """How long an agent may be late. Longer than it takes a silent Node to turn NotReady, so that a
@@ -89,6 +92,13 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
     """When the agent will be late with an answer, or with the end of a trial."""
 
     @property
+    def release(self) -> Release | None:
+        try:
+            return Release.parse(self.node.status.node_info.kubelet_version)
+        except UsageError:
+            return None
+
+    @property
     def joining(self) -> bool:
         """It is new, and busy with the completed revisions that it was given."""
         return self.busy and any(step.role == "Join" for step in self.open_steps)
@@ -128,11 +138,6 @@ def member_of(node: Node, config: NodeKubeletConfig | None) -> Member:
     )
 
 
-def is_frozen(annotations: Mapping[str, str]) -> bool:
-    """Whoever writes "yes" or "True" wants a freeze too, so only "false" is none."""
-    return annotations.get(FREEZE_ANNOTATION, "false").lower() != "false"
-
-
 def belongs_to(owners: Iterable[OwnerReference], node: Node) -> bool:
     """False for what an earlier Node of the same name left behind."""
     return all(owner.uid == node.metadata.uid for owner in owners if owner.kind == "Node")
@@ -147,17 +152,20 @@ def _phase(config: NodeKubeletConfig) -> Phase:
     phase = phase_after(status.state)
     if assignment is None:
         return phase
-    wanted = assignment.ref.revisions
-    arrived = not status.trial and all(
-        ref is not None and ref.revisions == wanted
+    wanted = [each.key for each in assignment.revisions]
+    promoted = all(
+        ref is not None and [each.key for each in ref.revisions] == wanted
         for ref in (status.active, status.last_known_good)
     )
+    arrived = promoted and not status.trial
     if phase is Phase.SETTLED:
         return phase if arrived else Phase.DOUBTFUL
     # A node that is frozen or breaks down after it has promoted a change has still promoted it.
     brought = any(step.revision != step.previous for step in config.spec.steps if not step.outcome)
     overtaken = status.state in (NodeState.FROZEN, NodeState.NODE_FAULT)
-    return Phase.SETTLED if arrived and brought and overtaken else phase
+    # So has one that is now moving, by itself, to the ConfigMap for its upgraded kubelet.
+    upgraded = promoted and any(each.variants for each in assignment.revisions)
+    return Phase.SETTLED if brought and (upgraded or (arrived and overtaken)) else phase
 
 
 def _settled(
@@ -203,6 +211,7 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True):
     profiles: Mapping[str, KubeletProfile]
     history: Mapping[tuple[str, str], Revision]
     """By profile and revision."""
+    config_maps: ConfigMaps = {}
     frozen: bool = False
     cap: str = ""
     """The operator's limit over all profiles, as written."""

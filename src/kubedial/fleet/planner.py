@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from kubedial.api.nodeconfig import MAX_CONTENT_LENGTH, NodeConfigSpec, NodeState, Revision
+from kubedial.api.nodeconfig import NodeConfigSpec, NodeState, Revision
 from kubedial.api.profile import FINALIZER, ProfileStatus
 from kubedial.fleet import steps
 from kubedial.fleet.goals import Direction, Goal, goals_of
@@ -18,6 +18,7 @@ from kubedial.fleet.marks import has_startup_taint, node_patch
 from kubedial.fleet.members import PATIENCE, Fleet, Member, Phase
 from kubedial.fleet.pacing import Pacer
 from kubedial.fleet.progress import Progress, assess
+from kubedial.fleet.revisions import oversize
 from kubedial.fleet.standing import Place, Standing, Survey, unassignable, wants_drain
 from kubedial.fleet.summary import summarize
 
@@ -82,7 +83,7 @@ def _prepared(fleet: Fleet, result: Plan) -> Iterator[Progress]:
         if not guarded and not deleting:
             result.finalizers[goal.name] = True
         stored = (goal.name, goal.revision.revision) in fleet.history
-        to_store = not (stored or deleting or len(goal.revision.content) > MAX_CONTENT_LENGTH)
+        to_store = goal.revision.revision and not (stored or deleting or oversize(goal.revision))
         if to_store:
             result.revisions.append(goal.revision)
         if guarded and not to_store:
@@ -127,7 +128,8 @@ def _owed_to_new_node(member: Member, goals: Sequence[Goal], fleet: Fleet) -> li
         for goal in goals
         if member.name in goal.selected
         and goal.direction is not Direction.REMOVAL
-        and (goal.name, goal.last_completed) in fleet.history
+        and (completed := fleet.history.get((goal.name, goal.last_completed)))
+        and completed.for_release(member.release)
         and not any(member.name in conflict.nodes for conflict in goal.conflicts)
     ]
     # A node that was there before the profile is not new to it, however late its agent comes.

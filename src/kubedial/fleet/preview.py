@@ -16,7 +16,7 @@ from kubedial.fleet.goals import Direction, goals_of
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.pacing import batch_size, cluster_cap, in_order, usable_budget
 from kubedial.fleet.progress import assess, unexplained
-from kubedial.fleet.revisions import revision_of
+from kubedial.fleet.revisions import current_revision
 from kubedial.fleet.standing import Place, Standing, Survey
 from kubedial.fleet.steps import duration, revisions_for
 
@@ -73,7 +73,8 @@ def with_profiles(fleet: Fleet, profiles: Iterable[KubeletProfile]) -> Fleet:
         annotations = old.metadata.annotations | profile.metadata.annotations
         metadata = replace(old.metadata, annotations=annotations)
         applied[metadata.name] = replace(old, metadata=metadata, spec=profile.spec)
-    new = {(each.profile, each.revision): each for each in map(revision_of, applied.values())}
+    revisions = (current_revision(each, fleet)[0] for each in applied.values())
+    new = {each.key: each for each in revisions if each.revision}
     return replace(fleet, profiles=applied, history={**fleet.history, **new})
 
 
@@ -101,7 +102,7 @@ def preview(
             Preview(
                 profile=goal.name,
                 revision=goal.revision.revision,
-                current_revision=revision_of(old).revision if old else None,
+                current_revision=current_revision(old, current)[0].revision if old else None,
                 selected=len(goal.selected),
                 errors=tuple(errors),
                 warnings=() if errors else tuple(_warnings(survey, bool(progress.failure))),

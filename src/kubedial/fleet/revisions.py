@@ -6,17 +6,23 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kubedial.api.nodeconfig import MAX_CONTENT_LENGTH, Revision
+import msgspec
+from msgspec.structs import replace
+
+from kubedial.api.nodeconfig import MAX_CONTENT_LENGTH, MAX_REVISION_BYTES, Revision, Variant
 from kubedial.api.profile import KubeletProfile
 from kubedial.api.reading import without_nulls
 from kubedial.engine.dropin import Values, flatten, nest
 from kubedial.engine.fieldpaths import format_path, parse_path
 from kubedial.engine.findings import FieldPath, Finding
+from kubedial.engine.merging import VERSIONED_MERGE
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES
 from kubedial.engine.validation import check_fragment
+from kubedial.engine.wholefile import REPLACE_UNSUPPORTED, InexpressibleError
 from kubedial.errors import UsageError
-from kubedial.fleet.members import Member
+from kubedial.fleet.configmaps import ConfigMaps, SourceError, sources_of
+from kubedial.fleet.members import Fleet, Member
 from kubedial.fleet.windows import time_zone
 
 # A kubelet only ignores these, but no release would ever do what the profile says.
@@ -29,22 +35,77 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
 
 
-def revision_of(profile: KubeletProfile) -> Revision:
+def revision_of(profile: KubeletProfile, config_maps: ConfigMaps | None = None) -> Revision:
+    """Raises SourceError, but only for a profile with a ConfigMap."""
     spec, name = profile.spec, profile.metadata.name
-    unset = [parse_path(field)[:_MAX_DEPTH] for field in spec.unset]
+    sized = tuple(sorted(set(spec.auto_reserve)))
+    revision = Revision(
+        profile=name,
+        revision="",
+        priority=spec.priority,
+        content=_content(_stated(profile), spec.unset),
+        auto_reserve=sized,
+        replace=spec.mode == "Replace",
+    )
+    sources = sources_of(spec.config_map, config_maps or {}) if spec.config_map else []
+    variants = tuple(
+        Variant(
+            release=each.release,
+            config_map=each.origin,
+            content=_content(flatten(_as_stored(nest(each.values))), spec.unset),
+            files=each.files,
+        )
+        for each in sources
+    )
+    # Not the resourceVersion, which a label changes too.
+    more: list[object] = [
+        msgspec.to_builtins(replace(each, config_map=replace(each.config_map, resource_version="")))
+        for each in variants
+    ]
+    more += [spec.mode] * revision.replace
+    revision = replace(
+        revision, revision=digest(name, spec.priority, revision.content, sized, *more)
+    )
+    if spec.config_map and not spec.config_map.per_release:
+        return revision.as_variant(variants[0])
+    return replace(revision, variants=variants)
+
+
+def current_revision(profile: KubeletProfile, fleet: Fleet) -> tuple[Revision, SourceError | None]:
+    """While its ConfigMap gives nothing, a profile stays at the revision that it had."""
+    try:
+        return revision_of(profile, fleet.config_maps), None
+    except SourceError as error:
+        nothing = Revision(profile=profile.metadata.name, revision="", content="{}")
+        return fleet.history.get((nothing.profile, profile.status.revision), nothing), error
+
+
+def _content(values: Values, unset_fields: Iterable[str]) -> str:
+    unset = [parse_path(field)[:_MAX_DEPTH] for field in unset_fields]
     # Unsetting a map says all there is to say about its entries.
     outermost = [path for path in unset if not any(_within(path, other) for other in unset)]
-    values = _stated(profile)
-    values |= {path: None for path in outermost if not _overlapping(path, values)}
-    content = json.dumps(nest(values), separators=(",", ":"), sort_keys=True)
-    sized = tuple(sorted(set(spec.auto_reserve)))
-    return Revision(
-        profile=name,
-        revision=digest(name, spec.priority, content, sized),
-        priority=spec.priority,
-        content=content,
-        auto_reserve=sized,
-    )
+    values = values | {path: None for path in outermost if not _overlapping(path, values)}
+    return json.dumps(nest(values), separators=(",", ":"), sort_keys=True)
+
+
+def forms_of(revision: Revision) -> list[Revision]:
+    """Each thing that a node could get of it."""
+    return list(map(revision.as_variant, revision.variants)) or [revision]
+
+
+@functools.lru_cache(maxsize=4096)
+def size_of(revision: Revision) -> int:
+    return len(msgspec.json.encode(revision))
+
+
+def oversize(revision: Revision) -> str:
+    """How it exceeds what the API server would store, if it does."""
+    length = max(len(each.content) for each in forms_of(revision))
+    if length > MAX_CONTENT_LENGTH:
+        return f"the settings take {length} bytes of {MAX_CONTENT_LENGTH} allowed"
+    if size_of(revision) > MAX_REVISION_BYTES:
+        return f"settings and files take {size_of(revision)} bytes of {MAX_REVISION_BYTES} allowed"
+    return ""
 
 
 def _stated(profile: KubeletProfile) -> Values:
@@ -93,16 +154,39 @@ def rejections(
     profile: KubeletProfile, revision: Revision, releases: Iterable[Release]
 ) -> list[Finding]:
     """Why this spec may reach no node. Each field is a path from the top of the profile."""
-    if len(revision.content) > MAX_CONTENT_LENGTH:
-        message = f"the settings take {len(revision.content)} bytes of {MAX_CONTENT_LENGTH} allowed"
+    if message := oversize(revision):
         return [_malformed(("spec", "config"), message, "Split them over several profiles.")]
     predicted = {
-        (finding.rule, finding.field): finding
+        (finding.rule, finding.field): _in_source(finding, form)
         for release in releases
-        for finding in _predicted(revision.content, release)
+        if (form := revision.for_release(release))
+        for finding in (*_predicted(form.content, release), *_inexpressible(form, release))
         if finding.rule not in profile.spec.acknowledge
     }
-    return [*spec_problems(profile), *predicted.values()]
+    return [*spec_problems(profile), *_unset_clashes(profile, revision), *predicted.values()]
+
+
+def _in_source(finding: Finding, form: Revision) -> Finding:
+    if form.config_map is None or finding.field[:2] != ("spec", "config"):
+        return finding
+    message = f"ConfigMap {form.config_map.namespace}/{form.config_map.name}: {finding.message}"
+    return replace(finding, message=message, field=("spec", "configMap", *finding.field[2:]))
+
+
+def _inexpressible(revision: Revision, release: Release) -> Iterator[Finding]:
+    if revision.replace and release < VERSIONED_MERGE:
+        error = InexpressibleError(release)
+        yield replace(
+            _malformed(("spec", "mode"), error.message, error.fix), rule=REPLACE_UNSUPPORTED
+        )
+
+
+def _unset_clashes(profile: KubeletProfile, revision: Revision) -> Iterator[Finding]:
+    stated = [path for path, value in values_of(revision).items() if value not in (None, _SIZED)]
+    for index, field in enumerate(profile.spec.unset if profile.spec.config_map else ()):
+        if clashes := _overlapping(parse_path(field), stated):
+            message = f"{field} is unset, but the ConfigMap sets {format_path(clashes[0])}"
+            yield _malformed(("spec", "unset", str(index)), message, "Remove one of the two.")
 
 
 def spec_problems(profile: KubeletProfile) -> Iterator[Finding]:
@@ -143,7 +227,8 @@ def _predicted(content: str, release: Release) -> tuple[Finding, ...]:
 def values_of(revision: Revision) -> Values:
     """What a revision sets. A reservation that each node sizes for itself equals no quantity."""
     sized: Values = {("kubeReserved", resource): _SIZED for resource in revision.auto_reserve}
-    return sized | flatten(json.loads(revision.content))
+    forms = (flatten(json.loads(each.content)) for each in forms_of(revision))
+    return sized | {path: value for form in forms for path, value in form.items()}
 
 
 @functools.lru_cache(maxsize=4096)

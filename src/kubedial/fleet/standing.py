@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from kubedial.api.nodeconfig import MAX_REVISIONS, NodeError, NodeState, Step
+from kubedial.api.nodeconfig import MAX_ASSIGNMENT_BYTES, MAX_REVISIONS, NodeError, NodeState, Step
 from kubedial.fleet.goals import Goal
 from kubedial.fleet.members import Fleet, Member, Phase, phase_after
+from kubedial.fleet.revisions import size_of
 from kubedial.fleet.selection import resolve_limit
-from kubedial.fleet.steps import PASSED, missing_revisions, outcome_of
+from kubedial.fleet.steps import PASSED, missing_revisions, outcome_of, revisions_for
 
 REVISION_UNKNOWN = "revision-unknown"
 
@@ -115,7 +116,7 @@ def _place(goal: Goal, member: Member, fleet: Fleet) -> Place:
     elif step and current and step.outcome not in PASSED:
         standing, error = _after(step.outcome, goal, step, step.error, member), step.error
     elif _needs_no_step(goal, member, wanted, step, is_open):
-        standing, error = _without_a_step(goal, member, wanted)
+        standing, error = _without_a_step(goal, member, wanted, fleet)
     else:
         standing, error = _before_a_step(goal, member, fleet)
     return Place(member, standing, wanted, step, is_open, current, error)
@@ -159,8 +160,12 @@ def _needs_no_step(
     return not (goal.restart and wanted) or (step is not None and step.restart == goal.restart)
 
 
-def _without_a_step(goal: Goal, member: Member, wanted: str) -> tuple[Standing, NodeError | None]:
-    if member.active.get(goal.name, "") == wanted:
+def _without_a_step(
+    goal: Goal, member: Member, wanted: str, fleet: Fleet
+) -> tuple[Standing, NodeError | None]:
+    if error := _no_variant(goal, member, fleet):
+        return Standing.HELD, error
+    if member.active.get(goal.name, "") == wanted and goal.name not in _between_releases(member):
         return Standing.UPDATED, None
     if member.busy or member.phase is Phase.UNANSWERED:
         return Standing.CHANGING, None
@@ -178,6 +183,11 @@ def _before_a_step(goal: Goal, member: Member, fleet: Fleet) -> tuple[Standing, 
 
 def unassignable(goal: Goal, member: Member, fleet: Fleet) -> NodeError | None:
     """Why no assignment can be put together for this node, if none can."""
+    if error := _no_variant(goal, member, fleet) or _too_large(goal, member, fleet):
+        return error
+    if (moving := _between_releases(member)) and goal.name not in moving and not member.busy:
+        message = f"it has yet to take up what profile {moving[0]} has for its upgraded kubelet"
+        return NodeError(reason="UpgradeUnfinished", message=message)
     if len(member.settled) >= MAX_REVISIONS and goal.name not in member.settled:
         message = f"it has {MAX_REVISIONS} profiles, which is the limit. Merge some of them."
         return NodeError(reason="TooManyProfiles", message=message)
@@ -189,3 +199,38 @@ def unassignable(goal: Goal, member: Member, fleet: Fleet) -> NodeError | None:
         )
         return NodeError(reason="UnknownRevision", message=message, rule=REVISION_UNKNOWN)
     return None
+
+
+def _no_variant(goal: Goal, member: Member, fleet: Fleet) -> NodeError | None:
+    if goal.profile.spec.config_map is None:
+        return None
+    revision = fleet.history.get((goal.name, goal.wanted(member, fleet)))
+    if revision is None or revision.for_release(member.release):
+        return None
+    return NodeError(reason="NoConfigForRelease", message=revision.lacking(member.release))
+
+
+def _too_large(goal: Goal, member: Member, fleet: Fleet) -> NodeError | None:
+    if not member.settled.keys() - {goal.name}:
+        return None
+    revisions = revisions_for(
+        member, {**member.settled, goal.name: goal.wanted(member, fleet)}, fleet
+    )
+    if sum(map(size_of, revisions)) <= MAX_ASSIGNMENT_BYTES:
+        return None
+    message = f"its profiles and their files exceed {MAX_ASSIGNMENT_BYTES} bytes. Shrink some."
+    return NodeError(reason="AssignmentTooLarge", message=message)
+
+
+def _between_releases(member: Member) -> list[str]:
+    """The profiles of which an upgraded node has not yet promoted the variant for its release."""
+    assignment, good = member.spec.assignment, member.status.last_known_good
+    if assignment is None or good is None:
+        return []
+    return [
+        revision.profile
+        for revision in assignment.revisions
+        if revision.variants and (form := revision.for_release(member.release))
+        for ref in good.revisions
+        if ref.key == revision.key and ref.config_map != form.config_map
+    ]

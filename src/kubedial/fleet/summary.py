@@ -126,7 +126,7 @@ def _verdict(progress: Progress, problems: list[Problem]) -> _Verdict:
         if acting.goal.direction is Direction.ROLLBACK:
             return _going_back(acting, Reason.FAILED, cause)
         return _Verdict(Reason.FAILED, f"{cause}. Stopped where it was", stalled=True)
-    if goal.halt and goal.halt.reason is Reason.INVALID_CONFIGURATION:
+    if goal.halt and goal.halt.reason in (Reason.INVALID_CONFIGURATION, Reason.SOURCE_UNAVAILABLE):
         return _Verdict(*goal.halt, stalled=True)
     if found.finished and goal.direction is Direction.UNDO:
         return _going_back(found, Reason.UNDONE, "undone by the operator")

@@ -3,7 +3,7 @@
 import logging
 import time
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -57,6 +57,8 @@ class Client:
     def __init__(self, transport: Transport, timeout: float = 30) -> None:
         self._transport = transport
         self._timeout = timeout
+        self.on_reply: Callable[[str, str, float], None] = lambda *_: None
+        """Told of each request but watches: its method, its result in one word, and its seconds."""
 
     @classmethod
     def connect(
@@ -161,12 +163,24 @@ class Client:
         timeout = timeout or self._timeout
         for _ in range(tries - 1):
             try:
-                return self._transport.fetch(method, path, content, headers, timeout)
+                return self._fetch(method, path, content, headers, timeout)
             except errors.ThrottledError as error:
                 if not error.retry_after:
                     raise
                 time.sleep(min(error.retry_after, _MAX_RETRY_AFTER))
-        return self._transport.fetch(method, path, content, headers, timeout)
+        return self._fetch(method, path, content, headers, timeout)
+
+    def _fetch(
+        self, method: str, path: str, content: bytes | None, headers: dict[str, str], timeout: float
+    ) -> bytes:
+        began, result = time.monotonic(), "OK"
+        try:
+            return self._transport.fetch(method, path, content, headers, timeout)
+        except errors.ClusterError as error:
+            result = type(error).__name__.removesuffix("Error")
+            raise
+        finally:
+            self.on_reply(method, result, time.monotonic() - began)
 
     def decode(self, data: bytes | msgspec.Raw, model: type[ModelT]) -> ModelT:
         try:

@@ -135,7 +135,9 @@ class Mirror(Generic[ObjectT]):
         changed = self.error is None or type(self.error) is not type(error)
         self.error = error
         if changed:
-            log.warning("cannot follow %s: %s", self._resource.plural, error.message)
+            log.warning(
+                "cannot follow", extra={"kind": self._resource.kind, "error": error.message}
+            )
             self._notify("")
 
     def _notify(self, name: str) -> None:

@@ -1,0 +1,87 @@
+"""The controller's metrics. No label names a node. docs/monitoring.md lists them."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator
+
+import msgspec
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from kubedial.api.meta import find_condition
+from kubedial.api.nodeconfig import NodeState
+from kubedial.api.profile import KubeletProfile
+from kubedial.fleet.members import Fleet, Member
+from kubedial.telemetry.server import new_registry
+
+_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+# A node's status may say anything, and must not get to invent a label.
+_NO_AGENT, _OTHER = "NoAgent", "Other"
+_STATES = (*(state.value for state in NodeState), _NO_AGENT, _OTHER)
+
+
+class Metrics(Collector):
+    def __init__(self, leading: Callable[[], bool]) -> None:
+        self.registry = registry = new_registry()
+        self.fleet: Fleet | None = None
+        """As the latest pass saw it. None while another controller leads."""
+        self._leading = leading
+        self.passes = Histogram(
+            "kubedial_controller_reconcile_duration_seconds",
+            "Passes over the fleet: observing, deciding and writing.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.errors = Counter(
+            "kubedial_controller_reconcile_errors", "Passes that failed.", registry=registry
+        )
+        self._requests = Histogram(
+            "kubedial_controller_api_request_duration_seconds",
+            "Requests to the API server, apart from watches.",
+            ["method", "result"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        registry.register(self)
+
+    def count_request(self, method: str, result: str, seconds: float) -> None:
+        self._requests.labels(method, result).observe(seconds)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield GaugeMetricFamily(
+            "kubedial_controller_leader", "Whether this controller leads.", value=self._leading()
+        )
+        if fleet := self.fleet:
+            # Copies, since the next pass changes both in place.
+            yield _nodes(list(fleet.members.values()))
+            yield from _profiles(list(fleet.profiles.values()))
+
+
+def _nodes(members: list[Member]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily("kubedial_nodes", "Nodes by their own state.", labels=["state"])
+    said = (member.status.state or _NO_AGENT for member in members)
+    counts = Tally(state if state in _STATES else _OTHER for state in said)
+    for state in _STATES:
+        family.add_metric([state], counts[state])
+    return family
+
+
+def _profiles(profiles: list[KubeletProfile]) -> Iterator[GaugeMetricFamily]:
+    def family(name: str, help_: str, *labels: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"kubedial_profile_{name}", help_, labels=["profile", *labels])
+
+    nodes = family("nodes", "Its nodes, by where they stand in its rollout.", "state")
+    progress = family("progress_ratio", "The share of its nodes that have promoted its revision.")
+    conditions = family("condition", "Whether the condition holds.", "type")
+    for profile in profiles:
+        name, counts = profile.metadata.name, profile.status.nodes
+        if counts is None:
+            continue
+        for state, count in msgspec.structs.asdict(counts).items():
+            if state not in ("selected", "leaving"):  # Those overlap with the others.
+                nodes.add_metric([name, state], count)
+        progress.add_metric([name], counts.updated / counts.selected if counts.selected else 1)
+        for type_ in ("Ready", "Reconciling", "Stalled", "Conflicted"):
+            condition = find_condition(profile.status.conditions, type_)
+            conditions.add_metric([name, type_], bool(condition and condition.status == "True"))
+    yield from (nodes, progress, conditions)

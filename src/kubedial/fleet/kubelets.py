@@ -1,0 +1,96 @@
+"""A node's kubelet, known from its agent's report or else from /configz."""
+
+import json
+import posixpath
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from kubedial.api.core import Node
+from kubedial.api.nodeconfig import Revision
+from kubedial.engine.compose import Composition, compose
+from kubedial.engine.dropin import nest
+from kubedial.engine.effective import Effective
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.kubeadm.writing import SOCKET
+from kubedial.engine.layers import DropInFolder, File, Layers
+from kubedial.engine.loading import load_best_effort
+from kubedial.engine.reading import HEADER
+from kubedial.engine.release import Release
+from kubedial.engine.restating import as_file, beyond_defaults, whole_file
+from kubedial.errors import KubedialError
+
+CONFIGZ = "/configz"
+KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
+KUBEADM_CONFIG_MAP = "ConfigMap kubelet-config"
+"""As the path of the file that holds its content."""
+
+_SYSTEMD_RESOLVER = "/run/systemd/resolve/resolv.conf"
+_SELF_SIGNED = {("tlsCertFile",): "kubelet.crt", ("tlsPrivateKeyFile",): "kubelet.key"}
+_DRIVER_FROM_RUNTIME = Release(1, 35)
+
+
+class Kubelet(NamedTuple):
+    node: Node
+    release: Release
+    layers: Layers
+    """The node's own, without our drop-in."""
+    active: tuple[Revision, ...] = ()
+    facts: HostFacts = HostFacts()
+
+    @property
+    def name(self) -> str:
+        return self.node.metadata.name
+
+    @property
+    def is_reported(self) -> bool:
+        """If not, one made-up file stands for all its layers, and its flags are unknown."""
+        return not (self.layers.config and self.layers.config.path == CONFIGZ)
+
+    def composed(self) -> Composition:
+        return compose(self.active, self.layers, self.release, self.facts)
+
+    def effective(self) -> Effective:
+        composition = self.composed()
+        if composition.effective is None:
+            error = composition.errors[0]
+            problem = f"the files of node {self.name} do not load: {error.origin}: {error.message}"
+            raise KubedialError(problem, error.fix)
+        return composition.effective
+
+    def with_only(self, keep: Callable[[Revision], bool]) -> "Kubelet":
+        return self._replace(active=tuple(filter(keep, self.active)))
+
+    def rewritten(self, config_map: File | None) -> "Kubelet | None":
+        """As `kubeadm upgrade node` leaves it, given no patches. None if it is not kubeadm's."""
+        own = self.layers.config
+        if config_map is None or own is None or own.path != KUBEADM_FILE:
+            return None
+        # These two kubeadm finds out on each node.
+        local = load_best_effort(Layers(config=own), self.release)
+        found = {SOCKET: local.get(*SOCKET)}
+        if local.get("resolvConf") == _SYSTEMD_RESOLVER:
+            found["resolvConf",] = _SYSTEMD_RESOLVER
+        layers = replace(
+            self.layers,
+            config=config_map,
+            patches=DropInFolder("patches"),
+            instance_config=File("instance-config.yaml", json.dumps(nest(found)).encode()),
+            working_directory=posixpath.dirname(KUBEADM_FILE),
+        )
+        return self._replace(layers=layers)
+
+
+def from_configz(node: Node, release: Release, shown: dict[str, Any]) -> Kubelet:
+    """The shortest file that gives these values, so that defaults can change with the release."""
+    running = load_best_effort(
+        Layers(config=File(CONFIGZ, json.dumps(shown | HEADER).encode())), release
+    )
+    values = whole_file(running, beyond_defaults(running)).values
+    # /configz shows these, though nobody configured them.
+    if all(posixpath.basename(values.get(p, name)) == name for p, name in _SELF_SIGNED.items()):
+        values = {path: value for path, value in values.items() if path not in _SELF_SIGNED}
+    if release >= _DRIVER_FROM_RUNTIME:
+        values.pop(("cgroupDriver",), None)
+    return Kubelet(node, release, Layers(config=as_file(values, CONFIGZ)))

@@ -1,0 +1,1 @@
+"""What both daemons tell the outside about themselves: metrics and health."""
