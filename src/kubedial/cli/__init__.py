@@ -7,6 +7,8 @@ import sys
 
 import click
 
+from kubedial.cli.cluster import cluster_options
+from kubedial.cli.habits import respelt
 from kubedial.cli.terminal import print_error
 from kubedial.errors import KubedialError
 
@@ -15,13 +17,16 @@ COMMANDS = (
     "explain",
     "validate",
     "diff",
+    "audit",
     "plan",
     "apply",
     "status",
     "rollout",
+    "doctor",
     "manifests",
     "controller",
     "agent",
+    "completion",
 )
 
 
@@ -35,7 +40,20 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        if ctx.resilient_parsing:  # A shell is completing.
+            importlib.import_module(f"{__name__}.completion").teach(command)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        return name, command, respelt(command, words) if command else words
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.info_name == "kubectl-dial":
+            ctx.info_name = "kubectl dial"
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -53,5 +71,13 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="kubedial")
-def main() -> None:
-    """Change kubelet configuration on live nodes safely, and see where every value came from."""
+@cluster_options
+def main(kubeconfig: str | None, context: str | None) -> None:
+    """Change kubelet configuration on live nodes safely, and see where every value came from.
+
+    \b
+    Examples:
+      kubedial audit
+      kubedial explain maxPods
+      kubedial apply -f dense.yaml
+    """

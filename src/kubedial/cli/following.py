@@ -38,7 +38,9 @@ def _seconds(text: str) -> float:
 
 def waiting_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the parameters `wait` and `timeout`."""
-    wait = click.option("--wait/--no-wait", default=True, help="Follow the rollout to its end.")
+    wait = click.option(
+        "--wait/--no-wait", "-w", "--watch", default=True, help="Follow the rollout to its end."
+    )
     timeout = click.option(
         "--timeout",
         type=_seconds,

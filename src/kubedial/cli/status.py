@@ -1,27 +1,28 @@
 """`kubedial status`: the fleet at a glance."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import click
 
 from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
-from kubedial.api.profile import Reason
-from kubedial.cli.cluster import cluster_options
+from kubedial.api.profile import KubeletProfile, Reason
+from kubedial.cli.cluster import cluster_options, selector_option
 from kubedial.cli.profile_view import profile_data, view_of
 from kubedial.cli.results import dim, output_option, print_table
 from kubedial.cli.snapshot import (
     NO_CONTROLLER,
     START_CONTROLLER,
+    chosen_nodes,
     controller_is_running,
-    no_such_node,
     read_fleet,
 )
 from kubedial.cli.terminal import print_data, printable
+from kubedial.cli.watching import watch
 from kubedial.cli.wording import colour_of, coloured, print_wrapped
 from kubedial.engine.review import listed
 from kubedial.fleet.goals import FLEET_FROZEN
-from kubedial.fleet.members import Fleet
 from kubedial.fleet.overview import NodeOverview, overview_of
 from kubedial.kube.client import Client
 
@@ -31,12 +32,28 @@ _WIDEST_NAME = 60
 _LONGEST_NOTE = 300
 
 
+class _Status(NamedTuple):
+    """Equal for two looks at a fleet in which nothing has happened."""
+
+    running: bool
+    frozen: bool
+    profiles: Mapping[str, KubeletProfile]
+    nodes: list[NodeOverview]
+
+
 @click.command("status")
 @click.argument("nodes", nargs=-1, metavar="[NODE...]")
+@selector_option
+@click.option("-w", "--watch", "watching", is_flag=True, help="Show it again after each change.")
 @output_option("text", "wide", "json", "yaml")
 @cluster_options
 def command(
-    nodes: tuple[str, ...], output: str, kubeconfig: str | None, context: str | None
+    nodes: tuple[str, ...],
+    selector: str,
+    watching: bool,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
 ) -> None:
     """Show every profile, and the nodes grouped by state.
 
@@ -46,42 +63,52 @@ def command(
     Examples:
       kubedial status
       kubedial status worker-7
+      kubedial status -l pool=dense --watch
     """
     client = Client.connect(kubeconfig, context)
-    fleet = read_fleet(client, with_history=False)
-    if unknown := [name for name in nodes if name not in fleet.members]:
-        raise no_such_node(unknown[0])
-    overviews = [overview_of(fleet.members[name], fleet) for name in nodes or sorted(fleet.members)]
-    running = controller_is_running(client)
-    if output in ("json", "yaml"):
-        profiles = [profile_data(each) for each in fleet.profiles.values()]
-        data = {"controllerRunning": running, "frozen": fleet.frozen, "profiles": profiles}
-        print_data(data | {"nodes": overviews}, output)
-        return
-    if not nodes:
-        _print_profiles(fleet, everything=output == "wide")
-    if nodes or output == "wide":
-        _print_each_node(overviews)
+
+    def look() -> _Status:
+        fleet = read_fleet(client, with_history=False)
+        names = chosen_nodes(client, fleet, nodes, selector) or sorted(fleet.members)
+        overviews = [overview_of(fleet.members[name], fleet) for name in names]
+        return _Status(controller_is_running(client), fleet.frozen, fleet.profiles, overviews)
+
+    if watching:
+        watch(client, output, look, lambda status: _print(status, output, named=bool(nodes)))
     else:
-        _print_node_groups(overviews)
-    if fleet.frozen:
+        _print(look(), output, named=bool(nodes))
+
+
+def _print(status: _Status, output: str, named: bool) -> None:
+    if output in ("json", "yaml"):
+        profiles = [profile_data(each) for each in status.profiles.values()]
+        data = {"controllerRunning": status.running, "frozen": status.frozen, "profiles": profiles}
+        print_data(data | {"nodes": status.nodes}, output)
+        return
+    if not named:
+        _print_profiles(status.profiles, everything=output == "wide")
+    if named or output == "wide":
+        _print_each_node(status.nodes)
+    else:
+        _print_node_groups(status.nodes)
+    if status.frozen:
         print_wrapped(FLEET_FROZEN.message, label="warning:", colour="yellow", err=True)
-    if not running:
+    if not status.running:
         warning = f"{NO_CONTROLLER}. {START_CONTROLLER}"
         print_wrapped(warning, label="warning:", colour="yellow", err=True)
 
 
-def _print_profiles(fleet: Fleet, everything: bool) -> None:
-    if not fleet.profiles:
+def _print_profiles(profiles: Mapping[str, KubeletProfile], everything: bool) -> None:
+    if not profiles:
         click.echo("No profiles yet. `kubedial plan -f FILE` shows what one would do.\n")
         return
-    by_priority = sorted(fleet.profiles.values(), key=lambda profile: -profile.spec.priority)
+    by_priority = sorted(profiles.values(), key=lambda profile: -profile.spec.priority)
     views = [view_of(profile.metadata.name, profile) for profile in by_priority]
     views.sort(key=lambda view: (not view.has("Stalled"), view.reason == Reason.PROMOTED))
     shown = views if everything else views[:_MOST_ROWS]
     rows = [_heading("PROFILE", "PRIORITY", "REVISION", "UPDATED", "STATE")]
     for view in shown:
-        profile = fleet.profiles[view.name]
+        profile = profiles[view.name]
         counts = profile.status.nodes
         updated = f"{counts.updated:,}/{counts.selected:,}" if counts else "-"
         revision = printable(profile.status.revision or "-")

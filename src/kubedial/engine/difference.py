@@ -51,7 +51,7 @@ class Change(msgspec.Struct, frozen=True):
 
 def diff(before: Effective, after: Effective) -> tuple[Change, ...]:
     """The changes, by field. There are none if the two differ only in how they are spelt."""
-    old, new = dict(_settings(before)), dict(_settings(after))
+    old, new = dict(settings_of(before)), dict(settings_of(after))
     # Of the gates that one release lacks, those count that someone named, or that arrive on.
     newer = max(before, after, key=lambda effective: effective.release)
     for name in before.gates.keys() ^ after.gates.keys():
@@ -68,11 +68,12 @@ def diff(before: Effective, after: Effective) -> tuple[Change, ...]:
         )
         for path in sorted(old.keys() | new.keys())
         if old.get(path) != new.get(path)
-        and _meaning(path, old.get(path)) != _meaning(path, new.get(path))
+        and meaning(path, old.get(path)) != meaning(path, new.get(path))
     )
 
 
-def _settings(effective: Effective) -> Iterator[tuple[FieldPath, Any]]:
+def settings_of(effective: Effective) -> Iterator[tuple[FieldPath, Any]]:
+    """Every value that bears on behaviour, flat, with each gate and the zeros of /configz."""
     flags = {f"--{name}": value for name, value in effective.flags.items()}
     gates = {**effective.get(_GATES, default={}), **effective.gates}
     values = {
@@ -100,7 +101,7 @@ def _flatten(path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, Any]]:
         yield path, value
 
 
-def _meaning(path: FieldPath, value: Any) -> Any:
+def meaning(path: FieldPath, value: Any) -> Any:
     """The same for two spellings that the kubelet takes alike."""
     name = path[0]
     if name.startswith("--"):

@@ -21,7 +21,7 @@ _NOT_READY_SECONDS = 3
 
 class Limits(NamedTuple):
     concurrency: int = 32
-    per_second: float = 500
+    per_second: int = 500
     timeout: float = 10
 
 

@@ -36,6 +36,12 @@ class Plugin(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     provide_cluster_info: bool = False
 
 
+class AuthProvider(_Entry, frozen=True, kw_only=True):
+    """OIDC, as older kubeconfigs have it. Only kubectl refreshes the token."""
+
+    config: dict[str, str] = {}
+
+
 class User(_Entry, frozen=True, kw_only=True):
     client_certificate: str = ""
     client_certificate_data: bytes = b""
@@ -45,6 +51,9 @@ class User(_Entry, frozen=True, kw_only=True):
     token_file: str = msgspec.field(default="", name="tokenFile")
     plugin: Plugin | None = msgspec.field(default=None, name="exec")
     impersonate: str = msgspec.field(default="", name="as")
+    as_groups: tuple[str, ...] = ()
+    as_uid: str = ""
+    auth_provider: AuthProvider | None = None
 
     def __repr__(self) -> str:
         return "User(...)"
@@ -59,8 +68,7 @@ class Kubeconfig(msgspec.Struct, frozen=True):
 
 def load_kubeconfig(path: str | None = None, context: str | None = None) -> Kubeconfig:
     """Read `path`, or else $KUBECONFIG, ~/.kube/config or a pod's service account."""
-    listed = [each for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
-    candidates = [path] if path else listed or [str(Path.home() / ".kube/config")]
+    candidates = _candidates(path)
     found = [Path(each) for each in candidates if os.access(each, os.F_OK)]
     if found:
         return _select(found, context)
@@ -70,6 +78,16 @@ def load_kubeconfig(path: str | None = None, context: str | None = None) -> Kube
         f"no kubeconfig at {' or '.join(candidates)}",
         "Pass --kubeconfig FILE, or set KUBECONFIG.",
     )
+
+
+def context_names(path: str | None = None) -> list[str]:
+    found = [_read(Path(each))[1] for each in _candidates(path) if os.access(each, os.F_OK)]
+    return [name for entries in found for kind, name in entries if kind == "context"]
+
+
+def _candidates(path: str | None) -> list[str]:
+    listed = [each for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    return [path] if path else listed or [str(Path.home() / ".kube/config")]
 
 
 def _in_cluster() -> Kubeconfig:
@@ -106,6 +124,13 @@ def _select(paths: list[Path], context_name: str | None) -> Kubeconfig:
         user = msgspec.convert(entry("user", context["user"]) if context.get("user") else {}, User)
     except msgspec.ValidationError as error:
         raise _malformed(source, f"in context {context_name!r}: {error}") from None
+    if user.auth_provider:
+        if not (token := user.auth_provider.config.get("id-token")):
+            raise KubeconfigError(
+                f"the auth-provider of context {context_name!r} in {source} has no id-token",
+                "Run any kubectl command to get one, or use a credential plugin (`exec`).",
+            )
+        user = msgspec.structs.replace(user, token=token)
     return Kubeconfig(cluster, user, source)
 
 

@@ -1,6 +1,7 @@
 """HTTP to one API server: connections, time-outs, and failures as our own errors."""
 
 import contextlib
+import re
 import socket
 import ssl
 import threading
@@ -10,6 +11,7 @@ from typing import Any
 
 import msgspec
 import urllib3
+from urllib3.contrib.socks import SOCKSProxyManager
 
 from kubedial.api.meta import GROUP
 from kubedial.kube import errors
@@ -49,9 +51,10 @@ class Transport:
     """Safe to share between threads."""
 
     def __init__(self, config: Kubeconfig) -> None:
-        server = config.cluster.server.rstrip("/")
+        server = _without_login(config.cluster.server.rstrip("/"))
         self.server = server if "://" in server else f"https://{server}"
         self._config = config
+        self._proxy = config.cluster.proxy_url or proxy_from_environment(self.server)
         self._credentials = Credentials(config)
         self._lock = threading.Lock()
         self._tls: ssl.SSLContext | None = None
@@ -110,16 +113,20 @@ class Transport:
         preload_content: bool,
     ) -> urllib3.BaseHTTPResponse:
         identity = self._credentials.current()
-        headers = {"User-Agent": "kubedial", "Accept": "application/json", **headers}
+        sent = urllib3.HTTPHeaderDict({"User-Agent": "kubedial", "Accept": "application/json"})
+        sent.update(headers)
         if identity.token:
-            headers["Authorization"] = f"Bearer {identity.token}"
-        if self._config.user.impersonate:
-            headers["Impersonate-User"] = self._config.user.impersonate
+            sent["Authorization"] = f"Bearer {identity.token}"
+        user = self._config.user
+        roles = [("User", user.impersonate), ("Uid", user.as_uid)]
+        for role, name in (*roles, *(("Group", group) for group in user.as_groups)):
+            if name:
+                sent.add(f"Impersonate-{role}", name)
         response = self._pools_for(identity.tls).urlopen(
             method,
             self.server + path,
             body=body,
-            headers=headers,
+            headers=sent,
             timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_SECONDS), read=timeout),
             retries=False,
             redirect=False,
@@ -156,11 +163,17 @@ class Transport:
             options |= {"server_hostname": cluster.tls_server_name or None}
         if cluster.insecure_skip_tls_verify:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        proxy = cluster.proxy_url or proxy_from_environment(self.server)
-        if not proxy:
+        if not (proxy := self._proxy):
             return urllib3.PoolManager(**options)
-        if login := urllib3.util.parse_url(proxy).auth:
-            login = urllib.parse.unquote(login)
+        url = urllib3.util.parse_url(proxy)
+        login = urllib.parse.unquote(url.auth or "")
+        if url.scheme in ("socks5", "socks5h"):
+            # As in Go, it is the proxy that looks up the server's name.
+            name, _, password = login.partition(":")
+            return SOCKSProxyManager(
+                f"socks5h://{url.netloc}", name or None, password or None, **options
+            )
+        if login:
             options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=login)
         return urllib3.ProxyManager(proxy, **options)
 
@@ -169,12 +182,19 @@ class Transport:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
+            way = f" through the proxy {self._proxy}" if self._proxy else ""
             unreachable = errors.UnreachableError(
-                f"cannot reach the API server at {self.server}: {_root_cause(error)}",
+                _without_login(
+                    f"cannot reach the API server at {self.server}{way}: {_root_cause(error)}"
+                ),
                 f"Check that the cluster is up, and that {self._config.source} is the right one.",
             )
             unreachable.timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
             raise unreachable from error
+
+
+def _without_login(text: str) -> str:
+    return re.sub(r"(?<=://)\S*@", "", text)
 
 
 def _root_cause(error: BaseException) -> str:

@@ -167,14 +167,19 @@ def _kubeconfig(config: Subject) -> Problems:
             )
 
 
+def pod_addresses(cidr: str) -> int | None:
+    """How many pods a node's range has addresses for. None if it is malformed."""
+    network, _, length = cidr.partition("/")
+    if not (length.isascii() and length.isdigit() and len(length) <= 3):
+        return None
+    # The first and last addresses, and the gateway's, are not for pods.
+    return max((1 << max((128 if ":" in network else 32) - int(length), 0)) - 3, 0)
+
+
 def _pod_cidrs(config: Subject) -> Problems:
     for cidr in config.host.pod_cidrs or ():
-        network, _, length = cidr.partition("/")
-        if not (length.isascii() and length.isdigit() and len(length) <= 3):
-            continue
-        # The first and last addresses, and the gateway's, are not for pods.
-        addresses = max(2 ** max((128 if ":" in network else 32) - int(length), 0) - 3, 0)
-        if config["maxPods"] > addresses:
+        addresses = pod_addresses(cidr)
+        if addresses is not None and config["maxPods"] > addresses:
             yield Problem(
                 "pod-cidr-small",
                 ("maxPods",),
