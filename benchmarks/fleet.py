@@ -43,7 +43,6 @@ T = TypeVar("T")
 
 _PATIENCE = 1800
 _REST_SECONDS = 10
-_RUNS = 3
 _HEARTBEATS = 2000
 _STATUS_REPORT_SECONDS = 300
 """How often a kubelet with nothing to say writes its Node's status."""
@@ -120,11 +119,15 @@ def peak_mebibytes(daemon: Daemon) -> float:
 
 
 class Bench:
-    def __init__(self, cluster: Sandbox, size: int, pods_per_node: int) -> None:
+    def __init__(self, cluster: Sandbox, size: int, pods_per_node: int, runs: int) -> None:
+        self.runs = runs
         self.cluster, self.client = cluster, product.connect(cluster)
         self.names = [f"node-{number:04}" for number in range(size)]
         self.pods_per_node = pods_per_node
         self._max_pods = 110
+
+    def median(self, work: Callable[[], object]) -> float:
+        return statistics.median(seconds(work) for _ in range(self.runs))
 
     def populate(self) -> None:
         def create(number: int) -> None:
@@ -135,13 +138,30 @@ class Bench:
 
         for_each(create, range(len(self.names)))
 
-    def await_provisioning(self) -> None:
-        def report(number: int) -> None:
-            name, status = self.names[number], {"status": simulated.report(number)}
-            wait_for(lambda: self.client.find(NODE_REPORTS, name), f"{name}'s objects", _PATIENCE)
-            self.client.patch(NODE_REPORTS, name, status, "status")
+    def provision(self) -> None:
+        """By a controller with the admin's rights, whose grants the API server need not check."""
+        controller = self.cluster.spawn("provisioner", "kubedial", "controller")
 
+        def answered() -> bool:
+            states = [config.status.state for config in self.client.list(NODE_CONFIGS).items]
+            return len(states) == len(self.names) and all(states)
+
+        def report(number: int) -> None:
+            status = {"status": simulated.report(number)}
+            self.client.patch(NODE_REPORTS, self.names[number], status, "status")
+
+        last = self.names[-1]
+        wait_for(lambda: self.client.find(NODE_CONFIGS, last), "the last node's objects", _PATIENCE)
+        wait_for(answered, "every agent's first answer", _PATIENCE)
         for_each(report, range(len(self.names)))
+        controller.terminate()
+
+    def first_status(self) -> None:
+        self.client.apply(PROFILES, "bench", json.loads(self.next_profile(kubeletVersions="0.1")))
+        wait_for(self._is_ready, "the controller to list the fleet", _PATIENCE)
+
+    def _is_ready(self) -> bool:
+        return view_of("bench", self.client.get(PROFILES, "bench")).has("Ready")
 
     def next_profile(self, **spec: Any) -> str:
         self._max_pods += 1
@@ -149,11 +169,7 @@ class Bench:
 
     def roll_out(self) -> None:
         self.client.apply(PROFILES, "bench", json.loads(self.next_profile()))
-
-        def ready() -> bool:
-            return view_of("bench", self.client.get(PROFILES, "bench")).has("Ready")
-
-        wait_for(ready, "the rollout", _PATIENCE)
+        wait_for(self._is_ready, "the rollout", _PATIENCE)
 
     def to_the_canary(self) -> float:
         """From the reply to the profile's write, to a watcher's sight of the first assignment."""
@@ -196,10 +212,7 @@ class Bench:
         for_each(beat, range(_HEARTBEATS))
 
     def command(self, *argv: str, stdin: str | None = None) -> float:
-        def run() -> None:
-            self.cluster.run(*argv, input=stdin, timeout=_PATIENCE)
-
-        return statistics.median(seconds(run) for _ in range(_RUNS))
+        return self.median(lambda: self.cluster.run(*argv, input=stdin, timeout=_PATIENCE))
 
 
 def say(what: str, ours: float, baseline: str = "", theirs: float = 0, unit: str = "s") -> None:
@@ -209,8 +222,7 @@ def say(what: str, ours: float, baseline: str = "", theirs: float = 0, unit: str
 
 def measure_controller(bench: Bench, controller: Daemon) -> float:
     """Returns the time of a full rollout."""
-    bench.roll_out()  # The first also waits for the agents' first reports.
-    rollout = statistics.median(seconds(bench.roll_out) for _ in range(_RUNS))
+    rollout = bench.median(bench.roll_out)
 
     writes, cpu = bench.writes_so_far(), cpu_seconds(controller)
     time.sleep(_REST_SECONDS)
@@ -246,24 +258,26 @@ def measure_commands(bench: Bench) -> None:
 @click.command()
 @click.argument("sizes", nargs=-1, type=click.IntRange(2, 9999))
 @click.option("--pods-per-node", default=2, show_default=True)
-def main(sizes: tuple[int, ...], pods_per_node: int) -> None:
-    """Measure at each of SIZES, by default 500 and 5000. Times are medians of three runs."""
+@click.option("--runs", default=3, show_default=True, help="Times are medians of this many.")
+def main(sizes: tuple[int, ...], pods_per_node: int, runs: int) -> None:
+    """Measure at each of SIZES, by default 500 and 5000."""
     for size in sizes or (500, 5000):
         click.echo(f"{size} simulated nodes, {size * pods_per_node} pods, {os.cpu_count()} cores")
         with Sandbox("fleet-bench") as cluster:
             product.install_crds(cluster)
             cluster.stop_controllers()  # They would declare nodes down that send no heartbeat.
-            bench = Bench(cluster, size, pods_per_node)
+            bench = Bench(cluster, size, pods_per_node, runs)
             bench.populate()
-            controller = product.start_controller(cluster)
             with agents(cluster):
-                say("setting up every node's objects, once", seconds(bench.await_provisioning))
+                bench.provision()
+                controller = product.start_controller(cluster)
+                say("from a cold start to the first status", seconds(bench.first_status))
                 rollout = measure_controller(bench, controller)
-                measure_commands(bench)
             controller.terminate()
-            bare = statistics.median(bench.bare_writes() for _ in range(_RUNS))
+            bare = statistics.median(bench.bare_writes() for _ in range(runs))
             say("a full rollout", rollout, "bare writes", bare)
             say("the same, for each node", 1000 * rollout / size, unit="ms")
+            measure_commands(bench)
 
 
 if __name__ == "__main__":
