@@ -1,6 +1,8 @@
 """The `kubedial` command. Each subcommand is the `command` of the module with its name."""
 
+import errno
 import importlib
+import keyword
 import os
 import signal
 import sys
@@ -23,6 +25,9 @@ COMMANDS = (
     "status",
     "rollout",
     "doctor",
+    "import",
+    "export",
+    "upgrade-check",
     "manifests",
     "controller",
     "agent",
@@ -39,7 +44,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        module = cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name)
+        command: click.Command = importlib.import_module(f"{__name__}.{module}").command
         if ctx.resilient_parsing:  # A shell is completing.
             importlib.import_module(f"{__name__}.completion").teach(command)
         return command
@@ -63,10 +69,15 @@ class _LazyGroup(click.Group):
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT) or error.filename:
+                raise
             # Python flushes stdout once more on exit, and would complain again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(128 + signal.SIGPIPE)
+            if error.errno == errno.EPIPE:
+                ctx.exit(128 + signal.SIGPIPE)
+            print_error(KubedialError(f"cannot write: {error.strerror}", "Free some space."))
+            ctx.exit(1)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

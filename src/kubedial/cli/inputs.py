@@ -62,10 +62,12 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
     flags: tuple[str, ...] = ()
     release: Release = DEFAULT_RELEASE
     node: NodeSource | None = None
+    for_kubelet: bool = True
+    """Whether it matters that a FILE is one that the kubelet could read as it is."""
 
     @property
     def names_layers(self) -> bool:
-        return self != InputOptions(release=self.release, node=self.node)
+        return any((self.config, self.config_dir, self.patches, self.flags_files, self.flags))
 
     def read_all(self, files: tuple[str, ...]) -> Iterator[Input]:
         """An input for each configuration in the positional files, or else for the options alone.
@@ -135,14 +137,27 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
     def _input(self, discovery: Discovery, shared: Layers, alone: bool) -> Input:
         file = discovery.file
         name = file.path if alone or not file.document else str(file.document.root.origin)
-        if discovery.refusal and not shared.patches:
+        if self.for_kubelet and discovery.profile is None and _is_ignored_by_join(file):
+            print_note(
+                f"`kubeadm join` ignores the kubelet's settings in {file.path}: "
+                "`kubedial export` turns them into a patch"
+            )
+        elif self.for_kubelet and discovery.refusal and not shared.patches:
             print_note(f"the kubelet would refuse {file.path} as --config: {discovery.refusal}")
         layers = msgspec.structs.replace(shared, config=file)
         if discovery.profile is not None:
             others = shared.drop_ins or DropInFolder(file.path)
-            folder = msgspec.structs.replace(others, files=(*others.files, file))
+            folder = msgspec.structs.replace(others, files=(*others.files, *discovery.unset, file))
             layers = msgspec.structs.replace(shared, config=DEFAULT_CONFIG, drop_ins=folder)
         return Input(name=name, layers=layers, release=self.release, profile=discovery.profile)
+
+
+def _is_ignored_by_join(file: File) -> bool:
+    if b"JoinConfiguration" not in file.content:
+        return False
+    from kubedial.engine.kubeadm.bundle import Bundle
+
+    return Bundle(file).is_join
 
 
 def _working_directory() -> str:

@@ -29,9 +29,8 @@ def read_node(source: NodeSource) -> Input:
     reported = report.status
     if source.release:
         reported = replace(reported, kubelet_version=str(source.release))
-    composition = composition_of(
-        reported, _active(client, config) if source.profiles else (), config.status.active
-    )
+    active = active_revisions(config, stored_revisions(client)) if source.profiles else []
+    composition = composition_of(reported, active, config.status.active)
     return Input(
         name=f"node {name}" if source.profiles else f"node {name} without profiles",
         layers=composition.layers,
@@ -40,8 +39,11 @@ def read_node(source: NodeSource) -> Input:
     )
 
 
-def _active(client: Client, config: NodeKubeletConfig) -> list[Revision]:
-    stored = [each.data for each in client.list(REVISIONS, labelSelector=MANAGED_SELECTOR).items]
+def stored_revisions(client: Client) -> list[Revision]:
+    return [each.data for each in client.list(REVISIONS, labelSelector=MANAGED_SELECTOR).items]
+
+
+def active_revisions(config: NodeKubeletConfig, stored: list[Revision]) -> list[Revision]:
     assigned = config.spec.assignment.revisions if config.spec.assignment else ()
     known = {(each.profile, each.revision): each for each in (*stored, *assigned)}
     active = config.status.active.revisions if config.status.active else ()

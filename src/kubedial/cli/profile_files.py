@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 import msgspec
 
-from kubedial.api.profile import KubeletProfile
+from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.api.reading import profile_problems, without_nulls
 from kubedial.cli import report
 from kubedial.cli.inputs import read_named
@@ -44,7 +44,7 @@ def files_option(command: Callable[..., None]) -> Callable[..., None]:
     )(command)
 
 
-def read_profiles(paths: Sequence[str]) -> list[ProfileFile]:
+def read_profiles(paths: Sequence[str], among_others: bool = False) -> list[ProfileFile]:
     """All of them or none: any fault in any file is reported, and raises."""
     found: dict[str, ProfileFile] = {}
     faults = 0
@@ -52,6 +52,8 @@ def read_profiles(paths: Sequence[str]) -> list[ProfileFile]:
         for document in read_documents(file):
             faults += show_findings(file, _duplicate_keys(document))
             for root in _objects(document.root):
+                if among_others and root.get("kind") != PROFILES.kind:
+                    continue
                 problems = _problems(root, found)
                 faults += show_findings(file, [located(each, root) for each in problems])
                 if not problems:

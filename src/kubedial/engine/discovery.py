@@ -10,6 +10,7 @@ import msgspec
 from kubedial.engine import diagnoses, tables
 from kubedial.engine.decoding import fold
 from kubedial.engine.documents import (
+    MAX_DEPTH,
     Document,
     DocumentError,
     Duplicate,
@@ -19,6 +20,7 @@ from kubedial.engine.documents import (
     starts_as_json,
 )
 from kubedial.engine.documents.text import PLACEHOLDER, PLACEHOLDER_FIX, likely_fix
+from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.layers import File
 from kubedial.engine.reading import HEADER, KIND, Found, check_header
@@ -41,6 +43,8 @@ class Discovery(NamedTuple):
     """Why the kubelet would refuse the file itself as --config, if it would."""
     profile: str | None = None
     """The name of the KubeletProfile that holds it, if one does."""
+    unset: tuple[Found, ...] = ()
+    """That profile's `unset`, as drop-ins."""
 
 
 def discover(file: File) -> list[Discovery]:
@@ -86,7 +90,8 @@ class _Search:
             name = str(node.get("metadata", "name") or "")
             if config is None or config.value is None:
                 config = Node({}, node.origin)
-            yield self._found(config, (*path, "spec", "config"), "")._replace(profile=name)
+            found = self._found(config, (*path, "spec", "config"), "")
+            yield found._replace(profile=name, unset=tuple(self._unset(node.get("spec", "unset"))))
         elif isinstance(node.value, str) and not self._is_in_string:
             yield from self._in_string(node, path)
         elif isinstance(node.value, list):
@@ -100,6 +105,14 @@ class _Search:
             for key, member in node.value.items():
                 if key != "metadata":  # An annotation there repeats the whole object.
                     yield from self._within(member, (*path, key))
+
+    def _unset(self, names: object) -> Iterator[Found]:
+        for name in names if isinstance(names, list) else ():
+            if isinstance(name.value, str):
+                node = Node(None, name.origin)
+                for key in reversed(parse_path(name.value)[:MAX_DEPTH]):
+                    node = Node({key: node}, name.origin)
+                yield Found(self._file.path, self._file.content, document=Document(node))
 
     def _in_string(self, node: Node, path: FieldPath) -> Iterator[Discovery]:
         names_kind = re.search(rf"""\bkind["']?\s*:\s*["']?{KIND}\b""", node.value)

@@ -60,7 +60,7 @@ def explain(layers: Layers, effective: Effective, path: FieldPath = ()) -> Expla
         release=str(effective.release),
         checked=schema.checked,
         field=describe(schema, path) if path else None,
-        files=tuple(file.path for file in files if file),
+        files=tuple(dict.fromkeys(file.path for file in files if file)),
         skipped=(*patches.skipped, *skipped),
         values=tuple(value for key, value in _values(effective, path) if key[: len(path)] == path),
         flags={f"--{name}": redact_flag(name, flags[name]) for name in sorted(flags)},

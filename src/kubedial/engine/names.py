@@ -16,8 +16,11 @@ def is_label_value(text: str) -> bool:
 def is_qualified_name(text: str) -> bool:
     """Whether `text` could be a label's key: a name, perhaps after a domain and a slash."""
     domain, slash, name = text.rpartition("/")
-    is_domain = len(domain) <= _LONGEST_DOMAIN and all(map(_DNS_LABEL.fullmatch, domain.split(".")))
-    return bool(_NAME.fullmatch(name)) and (is_domain or not slash)
+    return bool(_NAME.fullmatch(name)) and (is_domain_name(domain) or not slash)
+
+
+def is_domain_name(text: str) -> bool:
+    return len(text) <= _LONGEST_DOMAIN and all(map(_DNS_LABEL.fullmatch, text.split(".")))
 
 
 def is_ip_address(text: str) -> bool:

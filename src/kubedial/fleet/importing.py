@@ -11,7 +11,9 @@ from kubedial.api.core import Node
 from kubedial.api.meta import API_VERSION
 from kubedial.api.profile import PROFILES
 from kubedial.engine.dropin import Values, nest
+from kubedial.engine.effective import Effective
 from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.reading import DEFAULT_CONFIG
 from kubedial.engine.restating import already_in_force, beyond_defaults, drop_in_over, restate
@@ -50,6 +52,12 @@ class Proposal(NamedTuple):
         }
 
 
+class Adoptable(NamedTuple):
+    values: Values
+    unfit: list[FieldPath]
+    """The fields on which our drop-in would have no effect, or another than the node's file."""
+
+
 def object_name(*words: str) -> str:
     """A valid name. Where the words had to change for that, a digest keeps it apart from others."""
     given = "-".join(filter(None, words))
@@ -60,7 +68,7 @@ def object_name(*words: str) -> str:
     return f"{name[: _LONGEST_NAME - 7].rstrip('-')}-{digest}".lstrip("-")
 
 
-def values_of_node(kubelet: Kubelet) -> Values:
+def values_of_node(kubelet: Kubelet) -> Adoptable:
     """What its files set beyond the defaults. Flags outlive upgrades, and beat profiles anyway."""
     kubelet = _as_imported_before(kubelet)
     effective = kubelet.effective()
@@ -69,16 +77,20 @@ def values_of_node(kubelet: Kubelet) -> Values:
         for path, value in beyond_defaults(effective).items()
         if (origin := effective.origin(*path)) and origin.kind == "file"
     }
-    return already_in_force(values, kubelet.layers, effective)
+    return _adoptable(values, kubelet, effective)
 
 
-def particular_to(kubelet: Kubelet, config_map: File | None) -> tuple[Values, Values]:
-    """What the node would lose if kubeadm rewrote its file: what a profile can hold, and the rest."""
+def particular_to(kubelet: Kubelet, config_map: File | None) -> Adoptable:
+    """What the node would lose if it were given the cluster's file."""
     kubelet = _as_imported_before(kubelet)
     effective = kubelet.effective()
     wanted = restate(effective, drop_in_over(baseline(kubelet, config_map)), {}).values
-    held = already_in_force(wanted, kubelet.layers, effective)
-    return held, {path: wanted[path] for path in wanted.keys() - held.keys()}
+    return _adoptable(wanted, kubelet, effective)
+
+
+def _adoptable(wanted: Values, kubelet: Kubelet, effective: Effective) -> Adoptable:
+    values = already_in_force(wanted, kubelet.layers, effective)
+    return Adoptable(values, sorted(wanted.keys() - values.keys()))
 
 
 def baseline(kubelet: Kubelet, config_map: File | None) -> Layers:

@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from kubedial.api.core import Node
-from kubedial.api.nodeconfig import Revision
+from kubedial.api.nodeconfig import AssignmentRef, Revision
 from kubedial.engine.compose import Composition, compose
-from kubedial.engine.dropin import nest
+from kubedial.engine.defaults import eviction_defaults
+from kubedial.engine.dropin import Values, flatten, nest
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.kubeadm.writing import SOCKET
-from kubedial.engine.layers import DropInFolder, File, Layers
+from kubedial.engine.kubeadm.writing import NO_PATCHES, SOCKET
+from kubedial.engine.layers import File, Layers
 from kubedial.engine.loading import load_best_effort
 from kubedial.engine.reading import HEADER
 from kubedial.engine.release import Release
-from kubedial.engine.restating import as_file, beyond_defaults, whole_file
+from kubedial.engine.restating import as_file, beyond_defaults, overlay, whole_file
 from kubedial.errors import KubedialError
 
 CONFIGZ = "/configz"
@@ -26,6 +27,7 @@ KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
 KUBEADM_CONFIG_MAP = "ConfigMap kubelet-config"
 """As the path of the file that holds its content."""
 
+_THRESHOLDS = "evictionHard"
 _SYSTEMD_RESOLVER = "/run/systemd/resolve/resolv.conf"
 _SELF_SIGNED = {("tlsCertFile",): "kubelet.crt", ("tlsPrivateKeyFile",): "kubelet.key"}
 _DRIVER_FROM_RUNTIME = Release(1, 35)
@@ -38,6 +40,8 @@ class Kubelet(NamedTuple):
     """The node's own, without our drop-in."""
     active: tuple[Revision, ...] = ()
     facts: HostFacts = HostFacts()
+    assignment: AssignmentRef | None = None
+    """The active one, which says what variant of each revision the node has."""
 
     @property
     def name(self) -> str:
@@ -49,7 +53,8 @@ class Kubelet(NamedTuple):
         return not (self.layers.config and self.layers.config.path == CONFIGZ)
 
     def composed(self) -> Composition:
-        return compose(self.active, self.layers, self.release, self.facts)
+        forms = (revision.for_node(self.release, self.assignment) for revision in self.active)
+        return compose(list(filter(None, forms)), self.layers, self.release, self.facts)
 
     def effective(self) -> Effective:
         composition = self.composed()
@@ -69,13 +74,13 @@ class Kubelet(NamedTuple):
             return None
         # These two kubeadm finds out on each node.
         local = load_best_effort(Layers(config=own), self.release)
-        found = {SOCKET: local.get(*SOCKET)}
+        found: Values = {SOCKET: local.get(*SOCKET)}
         if local.get("resolvConf") == _SYSTEMD_RESOLVER:
             found["resolvConf",] = _SYSTEMD_RESOLVER
         layers = replace(
             self.layers,
             config=config_map,
-            patches=DropInFolder("patches"),
+            patches=NO_PATCHES,
             instance_config=File("instance-config.yaml", json.dumps(nest(found)).encode()),
             working_directory=posixpath.dirname(KUBEADM_FILE),
         )
@@ -84,10 +89,13 @@ class Kubelet(NamedTuple):
 
 def from_configz(node: Node, release: Release, shown: dict[str, Any]) -> Kubelet:
     """The shortest file that gives these values, so that defaults can change with the release."""
-    running = load_best_effort(
-        Layers(config=File(CONFIGZ, json.dumps(shown | HEADER).encode())), release
-    )
-    values = whole_file(running, beyond_defaults(running)).values
+    content = json.dumps({_THRESHOLDS: {}} | shown | HEADER).encode()
+    running = load_best_effort(Layers(config=File(CONFIGZ, content)), release)
+    values = beyond_defaults(running)
+    # A file that names any threshold has no others.
+    if (thresholds := running.get(_THRESHOLDS, default={})) != eviction_defaults(release):
+        values = overlay(values, flatten({_THRESHOLDS: thresholds}) or {(_THRESHOLDS,): {}})
+    values = whole_file(running, values).values
     # /configz shows these, though nobody configured them.
     if all(posixpath.basename(values.get(p, name)) == name for p, name in _SELF_SIGNED.items()):
         values = {path: value for path, value in values.items() if path not in _SELF_SIGNED}

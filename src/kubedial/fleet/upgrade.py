@@ -1,11 +1,12 @@
 """What a new release would do to a kubelet's configuration, and the edits to make beforehand."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from kubedial.engine.compose import Composition
 from kubedial.engine.difference import Change, diff
 from kubedial.engine.dropin import DROP_IN_NAME
 from kubedial.engine.facts import HostFacts
@@ -41,15 +42,20 @@ class Group(NamedTuple):
 
 
 def issues_of_node(kubelet: Kubelet, to: Release, config_map: File | None) -> list[Issue]:
-    """The new kubelet first starts on today's drop-in, whatever the controller assigns later."""
-    now = kubelet.composed()
-    issues = issues_of(now.layers, kubelet.release, to, kubelet.facts, now.profiles)
+    """With the profiles that it has now: it starts on those, whatever is assigned to it later."""
+    now, then = kubelet.composed(), kubelet._replace(release=to).composed()
+    issues = issues_of(now.layers, kubelet.release, to, kubelet.facts, then)
+    issues += (
+        Issue(outcome="Warns", message=each.lacking(to), place=f"profile {each.profile}")
+        for each in kubelet.active
+        if each.for_release(to) is None
+    )
     rewritten = kubelet.rewritten(config_map)
     if rewritten and now.effective:
-        then = rewritten.composed()
-        found = issues_of(then.layers, kubelet.release, to, kubelet.facts, then.profiles)
+        fresh, then = rewritten.composed(), rewritten._replace(release=to).composed()
+        found = issues_of(fresh.layers, kubelet.release, to, kubelet.facts, then)
         issues += [issue for issue in found if issue.outcome == "Breaks"]
-        issues += map(_lost, diff(now.effective, then.effective) if then.effective else ())
+        issues += map(_lost, diff(now.effective, fresh.effective) if fresh.effective else ())
     return list(dict.fromkeys(issues))
 
 
@@ -58,14 +64,18 @@ def issues_of(
     release: Release,
     to: Release,
     facts: HostFacts | None = None,
-    profiles: Mapping[FieldPath, str] | None = None,
+    then: Composition | None = None,
 ) -> list[Issue]:
-    """Every error counts, new or not, since an upgrade restarts the kubelet. Old warnings do not."""
+    """Every error counts, new or not, since an upgrade restarts the kubelet. Old warnings do not.
+
+    `then` is what a node's profiles come to on the new release.
+    """
+    later, profiles = (then.layers, then.profiles) if then else (layers, {})
     known = {(each.rule, each.field) for each in validate(layers, release, facts)}
-    before, after = load_best_effort(layers, release), load_best_effort(layers, to)
+    before, after = load_best_effort(layers, release), load_best_effort(later, to)
     findings = [
         each
-        for each in validate(layers, to, facts)
+        for each in validate(later, to, facts)
         if each.severity == "error"
         or ((each.rule, each.field) not in known and each.rule != _ABOUT_LATER_RELEASES)
     ]
@@ -73,7 +83,7 @@ def issues_of(
     # A flag that is refused is not loaded, and would seem to have changed as well.
     covered |= {(finding.origin.source,) for finding in findings if finding.origin}
     return [
-        *(_found(finding, profiles or {}) for finding in findings),
+        *(_found(finding, profiles) for finding in findings),
         *(_changed(each, to) for each in diff(before, after) if each.field not in covered),
     ]
 

@@ -10,18 +10,20 @@ from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import File
 
 JOIN = "JoinConfiguration"
-_NODE_KINDS = (JOIN, "InitConfiguration")
+_INIT = "InitConfiguration"
 _DNS_OFFSET = 10
 
 
 class Bundle:
     """Any file will do. One with none of kubeadm's documents gives kubeadm's defaults."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, prefer: str = _INIT) -> None:
+        """A file can describe both the first node and those that join it."""
         roots: list[Node] = []
         with contextlib.suppress(DocumentError):  # Whoever loads the file reports that.
             roots = [document.root for document in read_documents(file)]
-        self.node = next((root for root in roots if root.get("kind") in _NODE_KINDS), None)
+        nodes = [root for root in roots if root.get("kind") in (_INIT, JOIN)]
+        self.node = max(nodes, key=lambda root: root.get("kind") == prefer, default=None)
         self._cluster = next((r for r in roots if r.get("kind") == "ClusterConfiguration"), None)
 
     @property

@@ -74,12 +74,8 @@ class _Operation:
         return self._child(node, path[-1]) if path else node
 
     def _child(self, node: Node, key: str) -> Node:
-        child: Node
-        if isinstance(node.value, dict):
-            child = node.value.get(key, self._null)
-        else:
-            child = node.value[self._index(key, len(node.value))]
-        return child
+        step = key if isinstance(node.value, dict) else self._index(key, len(node.value))
+        return node.find(step) or self._null
 
     def _parent(self, node: Node, key: str) -> Node:
         child = self._child(node, key)

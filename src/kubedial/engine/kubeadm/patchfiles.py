@@ -55,11 +55,11 @@ def too_many(origin: Origin, what: str) -> DocumentError:
 def read_patch_folder(folder: DropInFolder) -> PatchFolder:
     """A fault in a patch for another target is reported too, since it stops kubeadm as well."""
     found = PatchFolder([], [], [], [])
-    paths = [entry.path for entry in (*folder.files, *folder.skipped)]
-    if folder.unreadable or folder.path in paths:
+    files = [*folder.files, *(File(entry.path) for entry in folder.skipped)]
+    if folder.unreadable or any(file.path == folder.path for file in files):
         found.findings.append(_unusable(folder))
         return found
-    for file in sorted((*folder.files, *(File(s.path) for s in folder.skipped)), key=walk_order):
+    for file in sorted(files, key=walk_order):
         if reason := _why_skipped(file):
             found.skipped.append(Skipped(file.path, reason))
             found.findings.append(_skipped(file, reason))

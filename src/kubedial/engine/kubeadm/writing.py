@@ -21,6 +21,8 @@ from kubedial.engine.release import Release
 from kubedial.engine.schema import Schema
 
 KUBEADM = Origin("default", "kubeadm")
+NO_PATCHES = DropInFolder("patches")
+"""As `Layers.patches`: kubeadm writes the file, but has nothing to apply to it."""
 INSTANCE_CONFIG_SINCE = Release(1, 34)
 SOCKET = ("containerRuntimeEndpoint",)
 
@@ -68,6 +70,7 @@ class _Writer:
             if given is None or (given in ("", False) and field and not field.pointer):
                 if path == _ROTATE and given is False:
                     self._overruled(path, "kubeadm always turns rotateCertificates on")
+                    del told.history[path]  # Or the kubelet's defaulting would be blamed too.
                 told.set(path, value, KUBEADM)
         for path in _LOST_WHEN_EMPTY:
             if (said := told.history.get(path)) and said[-1].value in ({}, []):

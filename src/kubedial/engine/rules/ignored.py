@@ -50,7 +50,7 @@ def _replaced_cpu(config: Subject) -> Problems:
         setting = config.setting(name)
         if setting and setting.value not in (None, str(count), f"{count}000m"):
             message = f"{name} has no effect: reservedSystemCPUs replaces it, with {count} in all"
-            yield _ignored(message, f"Remove {name}.", name, "reservedSystemCPUs")
+            yield _ignored(message, f"Remove {name}.", name)
 
 
 def _eviction(config: Subject) -> Problems:
