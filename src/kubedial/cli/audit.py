@@ -49,14 +49,16 @@ _LIMITS = Limits()
     type=click.IntRange(1, 10_000),
     default=_LIMITS.per_second,
     metavar="N",
-    help=f"Ask at most N nodes a second.  [default: {_LIMITS.per_second}]",
+    show_default=True,
+    help="Ask at most N nodes a second.",
 )
 @click.option(
     "--concurrency",
     type=click.IntRange(1, 256),
     default=_LIMITS.concurrency,
     metavar="N",
-    help=f"Wait for at most N nodes at once.  [default: {_LIMITS.concurrency}]",
+    show_default=True,
+    help="Wait for at most N nodes at once.",
 )
 @cluster_options
 def command(

@@ -1,9 +1,12 @@
 """An audit, or a comparison of two, on one screen. With `everything`, all of it."""
 
+import bisect
+import itertools
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+from unicodedata import east_asian_width
 
 import click
 
@@ -71,14 +74,20 @@ def _print_groups(groups: Sequence[Group]) -> None:
     which = {group.name: _cut(group.label or _names(group.nodes), _WIDEST_NAME) for group in shown}
     width = max(len("WHICH"), *map(len, which.values()))
     _line((f"GROUP  NODES  {'WHICH':{width}}{'  DIFFERENCES' if len(groups) > 1 else ''}", dim))
+    roomy = sum(len(group.differences) or 1 for group in groups) <= _MOST_GROUPS + 1
     for group in shown:
         mark = f"{group.name}{' odd' if group.odd else ''}"
+        peer = f"from {group.compared_with}: " if group.compared_with else ""
+        first, *others = _difference_rows(group.differences, roomy)
+        head = f"{len(group.nodes):5,}  {which[group.name]:{width}}  "
         _line(
             (f"{mark:6} ", _colour("yellow") if group.odd else _bold),
-            (f"{len(group.nodes):5,}  {which[group.name]:{width}}  ", str),
-            (f"from {group.compared_with}: " if group.compared_with else "", dim),
-            ("; ".join(map(_difference, group.differences)), str),
+            (head, str),
+            (peer, dim),
+            (first, str),
         )
+        for row in others:
+            _line((" " * len(f"{mark:6} {head}{peer}") + row, str))
     if rest := [group for group in groups if group.name not in chosen]:
         nodes, odd = counted(sum(len(g.nodes) for g in rest)), sum(g.odd for g in rest)
         _line((f"and {counted(len(rest), 'more group')} of {nodes}, {odd:,} of them odd", dim))
@@ -150,13 +159,16 @@ def print_comparison(comparison: Comparison, everything: bool) -> None:
     since = f"Since {comparison.before:%Y-%m-%d %H:%M %Z}"
     _line((f"{since}: {counted(changed)} changed, {comparison.unchanged:,} did not", _bold))
     changes = comparison.changed if everything else comparison.changed[:_MOST_CHANGES]
+    roomy = sum(len(each.differences) for each in comparison.changed) <= _MOST_CHANGES
     for each in changes:
         if everything:
             _line(("changed ", _colour("cyan")), (counted(len(each.nodes)), _bold))
             _print_details(each.differences, each.nodes)
-        else:
-            what = "; ".join(map(_difference, each.differences))
-            _line(("changed ", _colour("cyan")), (_names(each.nodes), _bold), (f": {what}", str))
+            continue
+        names, (first, *others) = _names(each.nodes), _difference_rows(each.differences, roomy)
+        _line(("changed ", _colour("cyan")), (names, _bold), (f": {first}", str))
+        for row in others:
+            _line((" " * len(f"changed {names}: ") + row, str))
     if rest := comparison.changed[len(changes) :]:
         _line((f"and {counted(sum(len(each.nodes) for each in rest), 'more node')}", dim))
     upgrades = comparison.upgraded if everything else comparison.upgraded[:2]
@@ -176,12 +188,20 @@ def print_comparison(comparison: Comparison, everything: bool) -> None:
         _print_problems(problems, everything)
 
 
+def _difference_rows(differences: Sequence[Difference], roomy: bool) -> list[str]:
+    """A row each if there is room. Otherwise one, in which several fields go without values."""
+    if roomy or len(differences) < 2:
+        return [*map(_difference, differences)] or [""]
+    return [f"{len(differences)} fields: {', '.join(each.field for each in differences)}"]
+
+
 def _difference(each: Difference) -> str:
     return f"{each.field} {show(each.before)} -> {show(each.after)}"
 
 
 def _names(nodes: Sequence[str]) -> str:
-    return listed(nodes, 3 if sum(map(len, nodes[:3])) < _WIDEST_NAME - 16 else 1)
+    fitting = (text for most in (3, 2) if len(text := listed(nodes, most)) <= _WIDEST_NAME)
+    return next(fitting, listed(nodes, 1))
 
 
 def _bold(text: str) -> str:
@@ -194,7 +214,14 @@ def _colour(name: str) -> Callable[[str], str]:
 
 def _cut(text: str, width: int) -> str:
     text = printable(text)
-    return text if len(text) <= width else text[: max(width - 3, 0)] + "..."
+    # Most of East Asia's characters take two columns.
+    ends = list(
+        itertools.accumulate(
+            1 + (east_asian_width(each) in ("W", "F")) for each in text[: width + 1]
+        )
+    )
+    fits = not ends or ends[-1] <= width
+    return text if fits else text[: bisect.bisect_right(ends, width - 3)] + "..."
 
 
 def _line(*parts: tuple[str, Callable[[str], str]], whole: bool = False) -> None:

@@ -90,8 +90,9 @@ def _fields(ctx: click.Context, typed: str) -> list[str]:
     names = [format_path(field.path) for field in schema.walk()]
     names += [f"featureGates.{gate}" for gate in schema.gates]
     names += [f"evictionHard.{signal}" for signal in eviction_defaults(schema.release)]
-    # A parent stands for all that it holds until its own name is complete.
-    return [name for name in names if "." not in name or typed.startswith(name.partition(".")[0])]
+    # A parent stands for all that it holds, until no other name fits.
+    parents = [name for name in names if "." not in name and name.startswith(typed)]
+    return parents if len(parents) > 1 else names
 
 
 def _objects(resource: Resource[Any], ctx: click.Context, typed: str) -> list[str]:

@@ -7,7 +7,8 @@ import msgspec
 
 from kubedial.api.meta import Requirement
 from kubedial.api.nodeconfig import DriftKind, NodeError, NodeState, is_frozen
-from kubedial.api.profile import KubeletProfile
+from kubedial.api.profile import KubeletProfile, Reason
+from kubedial.cli.profile_view import view_of
 from kubedial.cli.remedies import remedy, remedy_for_error
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.review import listed
@@ -146,7 +147,7 @@ def _in_effect(goal: Goal, member: Member, fleet: Fleet, stop: _Cause | None) ->
         found.append(_Cause(state, drift.kind, drift.message, fix, drift.field))
     if not member.up:
         found.append(_Cause("warning", "Down", "it had the profile, and is down now"))
-    if stop and stop.cause == "RolloutFailed":
+    if stop and stop.cause in ("RolloutFailed", Reason.SOURCE_UNAVAILABLE):
         found.append(stop)
     return found or [_Cause("ok", "Promoted", f"revision {goal.revision.revision} is promoted")]
 
@@ -230,6 +231,9 @@ def _stop(progress: Progress) -> _Cause | None:
     """What keeps the profile from every node."""
     survey = progress.towards_spec
     goal = survey.goal
+    view = view_of(goal.name, goal.profile)
+    if view.reason == Reason.SOURCE_UNAVAILABLE:  # The controller may have fewer rights than we.
+        return _Cause("blocked", str(view.reason), view.message)
     if progress.failure:
         cause = progress.failure.cause
         message = f"the rollout stopped when it failed on {nodes_of(cause)}: {cause.message}"

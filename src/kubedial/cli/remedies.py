@@ -35,6 +35,7 @@ _BY_CAUSE = {
     "ValueMasked": "Remove that flag or drop-in from the node, or the value from the profile.",
     "ValueIgnored": "Take the value out, or limit the profile with spec.kubeletVersions.",
     "PodsAtRisk": "Move those pods, or choose a milder value.",
+    "DrainRequired": "Drain the node.",
     "DrainTimedOut": f"See what keeps the pods (kubectl get pdb -A), and then: {_RETRY}",
     "PendingEdits": "Undo those edits, or activate them: kubedial rollout restart {profile}",
     "LocalConfigInvalid": "Correct the node's own files: kubedial explain --node {node}",

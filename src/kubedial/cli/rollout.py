@@ -25,11 +25,17 @@ from kubedial.api.profile import (
     Reason,
 )
 from kubedial.api.rbac import MANAGED_SELECTOR
-from kubedial.cli.cluster import cluster_options
+from kubedial.cli.cluster import cluster_options, selector_option
 from kubedial.cli.following import follow, waiting_options
 from kubedial.cli.profile_view import print_view, profile_data, view_of
 from kubedial.cli.results import dim, output_option, print_table, show
-from kubedial.cli.snapshot import NO_CONTROLLER, controller_is_running, no_such_node, read_profile
+from kubedial.cli.snapshot import (
+    NO_CONTROLLER,
+    controller_is_running,
+    list_nodes,
+    no_such_node,
+    read_profile,
+)
 from kubedial.cli.terminal import print_data, print_note, printable
 from kubedial.cli.wording import spoken_duration
 from kubedial.engine.dropin import flatten
@@ -274,13 +280,13 @@ def _on_nodes(function: Callable[..., None]) -> Callable[..., None]:
         "--all", "fleet", is_flag=True, help="The switch for the whole fleet."
     )
     return click.argument("nodes", nargs=-1, metavar="[NODE...]")(
-        everything(cluster_options(function))
+        selector_option(everything(cluster_options(function)))
     )
 
 
 @command.command("freeze")
 @_on_nodes
-def freeze(nodes: tuple[str, ...], fleet: bool, **cluster: Any) -> None:
+def freeze(nodes: tuple[str, ...], selector: str, fleet: bool, **cluster: Any) -> None:
     """Keep some nodes, or the whole fleet, as they are.
 
     \b
@@ -288,30 +294,32 @@ def freeze(nodes: tuple[str, ...], fleet: bool, **cluster: Any) -> None:
       kubedial rollout freeze worker-7
       kubedial rollout freeze --all
     """
-    _set_freeze(nodes, fleet, "true", cluster)
+    _set_freeze(nodes, selector, fleet, "true", cluster)
 
 
 @command.command("thaw")
 @_on_nodes
-def thaw(nodes: tuple[str, ...], fleet: bool, **cluster: Any) -> None:
+def thaw(nodes: tuple[str, ...], selector: str, fleet: bool, **cluster: Any) -> None:
     """End a freeze. Nodes that were frozen by name stay so after --all.
 
     \b
     Example:
       kubedial rollout thaw worker-7
     """
-    _set_freeze(nodes, fleet, None, cluster)
+    _set_freeze(nodes, selector, fleet, None, cluster)
 
 
 def _set_freeze(
-    nodes: tuple[str, ...], fleet: bool, value: str | None, cluster: dict[str, Any]
+    nodes: tuple[str, ...], selector: str, fleet: bool, value: str | None, cluster: dict[str, Any]
 ) -> None:
-    if bool(nodes) == fleet:
-        raise UsageError("name some nodes, or pass --all", "Give one of the two.")
+    if bool(nodes) + bool(selector) + fleet != 1:
+        raise UsageError("name some nodes, or pass --all or -l", "Give one of the three.")
     client = Client.connect(**cluster)
     client.list(PROFILES)  # Says so if kubedial is not installed.
     if missing := [name for name in nodes if not name or client.find(NODES, name) is None]:
         raise no_such_node(missing[0])
+    if selector:
+        nodes = tuple(node.metadata.name for node in list_nodes(client, NODES, selector))
     patch = {"metadata": {"annotations": {FREEZE_ANNOTATION: value}}}
     for name in nodes:
         client.patch(NODES, name, patch)

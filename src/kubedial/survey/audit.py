@@ -51,7 +51,7 @@ class Group(Record, frozen=True, kw_only=True):
     configurations: Names
     """Several, where the nodes run different releases. The most common is first."""
     label: str | None
-    """As KEY=VALUE, one that these nodes have and no others."""
+    """As KEY=VALUE, one that sets these nodes apart, such as their pool's."""
     odd: bool
     compared_with: str | None
     """The larger group that it is most like."""

@@ -44,7 +44,7 @@ def groups_of(
             if not peer.odd
         )
         apart, peer = min(distances, key=lambda pair: len(pair[0]) or 10**6, default=((), None))
-        label = _label_of(members, everyone) if len(members) < placed else None
+        label = _label_of(members, everyone, placed)
         few = peer is not None and len(members) <= max(1, len(peer.nodes) // _ODD_RATIO)
         groups.append(
             Group(
@@ -78,14 +78,18 @@ def _merged(settings: Mapping[str, Settings]) -> list[list[str]]:
     return [group for near in candidates.values() for group in near]
 
 
-def _label_of(members: Sequence[AuditedNode], everyone: Counter[tuple[str, str]]) -> str | None:
-    shared = set(members[0].labels.items()).intersection(*(n.labels.items() for n in members))
-    telling = [
-        (not pool, len(key), f"{key}={value}")
-        for key, value in shared
-        if everyone[key, value] == len(members) and not _CHANCE_LABEL.search(key)
-        if (pool := bool(_POOL_LABEL.search(key))) or len(members) > 1
-    ]
+def _label_of(
+    members: Sequence[AuditedNode], everyone: Counter[tuple[str, str]], total: int
+) -> str | None:
+    """A pool's label if these are most of the pool, or else any that only they have."""
+    telling = []
+    for key, value in set(members[0].labels.items()).intersection(
+        *(n.labels.items() for n in members)
+    ):
+        having, pool = everyone[key, value], bool(_POOL_LABEL.search(key))
+        fits = having < 2 * len(members) if pool else having == len(members) > 1
+        if fits and having < total and not _CHANCE_LABEL.search(key):
+            telling.append((having, not pool, len(key), f"{key}={value}"))
     return min(telling)[-1] if telling else None
 
 

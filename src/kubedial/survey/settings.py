@@ -25,7 +25,18 @@ class Settings(NamedTuple):
     defaults: Values
 
     def value(self, field: str) -> Any:
-        return self.values.get(field, self.defaults.get(field))
+        """A field arrives with a default that keeps things as they were, which so stands for it
+        in the releases before."""
+        if field in self.values:
+            return self.values[field]
+        return self.defaults[field] if field in self.defaults else _first_default(field)
+
+
+@functools.lru_cache(maxsize=1024)
+def _first_default(field: str) -> Any:
+    if parse_path(field)[0] in ("featureGates", "evictionHard"):
+        return None
+    return next((found[field] for found in map(defaults_of, RELEASES) if field in found), None)
 
 
 def differences(before: Settings, after: Settings) -> tuple[Difference, ...]:

@@ -62,7 +62,7 @@ class Surveyor:
         self._shown: dict[str, tuple[Release, Settings]] = {}
         self._nodes: list[AuditedNode] = []
         self._findings: dict[Concern, list[str]] = defaultdict(list)
-        self._unread: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._unread: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         self._origins: dict[str, dict[str, Counter[str]]] = defaultdict(dict)
         self.skipped: list[str] = []
 
@@ -87,10 +87,11 @@ class Surveyor:
 
     def add_unread(self, node: AddressedNode, reason: str, message: str) -> None:
         """The node's report stands in, if it has one. It stays among the unread even so."""
+        message = general = clipped(message, _LONGEST_MESSAGE)
         own = (node.metadata.name, *(each.address for each in node.status.addresses))
         for name in filter(None, own):
-            message = message.replace(f'"{name}"', '"NODE"').replace(f"{name}:", "NODE:")
-        self._unread[reason, clipped(message, _LONGEST_MESSAGE)].append(node.metadata.name)
+            general = general.replace(f'"{name}"', '"NODE"').replace(f" {name}:", " NODE:")
+        self._unread[reason, general][node.metadata.name] = message
         disk = self._reports.on_disk(node)
         try:
             loaded = disk and self._load(disk.effective.values, node)
@@ -111,8 +112,13 @@ class Surveyor:
         ]
         findings.sort(key=lambda f: (f.severity, -len(f.nodes), f.rule, f.field, f.message))
         unread = [
-            Unread(reason=reason, message=message, fix=_FIXES[reason], nodes=tuple(sorted(names)))
-            for (reason, message), names in self._unread.items()
+            Unread(
+                reason=reason,
+                message=general if len(said) > 1 else min(said.values()),
+                fix=_FIXES[reason],
+                nodes=tuple(sorted(said)),
+            )
+            for (reason, general), said in self._unread.items()
         ]
         return Audit(
             time=time.replace(microsecond=0),

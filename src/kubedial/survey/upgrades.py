@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kubedial.engine.effective import Effective
-from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.fieldpaths import format_path, parse_path
 from kubedial.engine.findings import Finding, Origin
 from kubedial.engine.layers import Layers
+from kubedial.engine.loading import load_best_effort
 from kubedial.engine.release import Release
 from kubedial.engine.validation import validate
 from kubedial.survey.audit import Concern
@@ -67,18 +68,23 @@ def under_release(
                 else each.message,
                 fix=each.fix,
             )
-    for field, coming in defaults_of(target).items():
-        now = node.defaults.get(field)
+    yield from _new_defaults(load_best_effort(layers, target), node)
+
+
+def _new_defaults(upgraded: Effective, node: Settings) -> Iterator[Concern]:
+    for field, coming in defaults_of(upgraded.release).items():
+        now, origin = node.value(field), upgraded.origin(*parse_path(field))
+        chosen = field in node.values or (origin is not None and origin.kind != "default")
         # Every release turns dozens of gates on. Its notes are the place for those.
-        if now is None or field in node.values or field.startswith("featureGates."):
+        if chosen or field.startswith("featureGates."):
             continue
         if comparable(field, now) != comparable(field, coming):
             yield Concern(
                 rule="release-changes-default",
                 field=field,
                 message=f"{field} goes from {_spelt(now)} to {_spelt(coming)}, "
-                f"the default of kubelet {target}",
-                fix="Set it explicitly if these nodes need the present value.",
+                f"the default of kubelet {upgraded.release}",
+                fix="If these nodes need the present value, see that a file sets it.",
             )
 
 

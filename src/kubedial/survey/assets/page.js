@@ -40,6 +40,8 @@ function button(kind, details, ...children) {
   return made;
 }
 
+const breakable = (field) => field.split(/(?=\.)/).flatMap((part) => [element("wbr"), part]);
+
 function listing(title, lines) {
   const items = lines.slice(0, MOST_NAMES).map((line) => element("li", line));
   return lines.length ? [element("h3", title), element("ul", items), rest(lines, MOST_NAMES)] : [];
@@ -90,7 +92,7 @@ function provenance(group, field) {
   const members = new Set(group.nodes);
   const findings = audit.findings.filter((f) => f.field === field && f.nodes.some((n) => members.has(n)));
   return [
-    element("h2", field),
+    element("h2", breakable(field)),
     listing(`In group ${group.name}`, [valueOf(group, field)]),
     listing("Comes from", [...sources].map(([source, n]) => `${source} (${counted(n, "node")})`)),
     listing(`In group ${group.comparedWith}`, difference ? [spelt(difference.before)] : []),
@@ -112,7 +114,7 @@ function groupDetails(group) {
 }
 
 function row(group, columns) {
-  const which = group.label ?? group.nodes.slice(0, 3).join(", ");
+  const which = group.label ?? group.nodes.slice(0, 2).join(", ") + (group.nodes[2] ? ", \u2026" : "");
   const title = [element("b", group.name), ` ${counted(group.nodes.length, "node")} `];
   title.push(group.odd && element("span.badge", "odd"), element("small", which));
   const cells = columns.map((field) => {
@@ -136,9 +138,7 @@ function drawMap() {
   const found = named.length ? audit.groups : audit.groups.filter(has);
   const columns = named.length ? named : fields;
   const shown = columns.slice(0, MOST_COLUMNS);
-  // A long name may break before each of its parts.
-  const heading = (field) =>
-    element("th", field.split(/(?=\.)/).flatMap((part) => [element("wbr"), part]));
+  const heading = (field) => element("th", breakable(field));
   const table = element(
     "table",
     element("thead", element("tr", element("th"), shown.map(heading))),
