@@ -33,6 +33,14 @@ def packages() -> Path:
     return cached(f"packages/{distribution()}", _fill) / "usr"
 
 
+def prometheus_binaries() -> Path:
+    """The folder with prometheus and promtool."""
+    return (
+        cached(f"prometheus/{distribution()}", lambda root: unpack(root, ["prometheus"]))
+        / "usr/bin"
+    )
+
+
 def distribution() -> str:
     system = platform.freedesktop_os_release()
     return f"{system['ID']}-{system.get('VERSION_ID', 'rolling')}"

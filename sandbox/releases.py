@@ -1,4 +1,4 @@
-"""Kubernetes, etcd and Prometheus binaries, from conda-forge."""
+"""Kubernetes and etcd binaries, from conda-forge."""
 
 import asyncio
 import shutil
@@ -18,7 +18,6 @@ _VERSIONS = {
     "1.34": "1.34.3",
 }
 _ETCD_VERSION = "3.4.16"
-_PROMETHEUS_VERSION = "2.34.0"
 LATEST = "1.34"
 
 
@@ -44,11 +43,6 @@ def server_binaries(release: str) -> Path:
 
 def etcd_binary() -> Path:
     return _fetch(f"etcd/{_ETCD_VERSION}", _ETCD_VERSION, "etcd") / "etcd"
-
-
-def prometheus_binaries() -> Path:
-    """The folder with prometheus and promtool."""
-    return _fetch(f"prometheus/{_PROMETHEUS_VERSION}", _PROMETHEUS_VERSION, "prometheus")
 
 
 def _fetch(name: str, version: str, *packages: str) -> Path:

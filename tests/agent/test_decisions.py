@@ -342,3 +342,31 @@ def test_a_bug_in_a_review_holds_a_change_but_never_an_undo(world):
     assert (world.status.state, world.status.error.reason) == ("Held", "AgentError")
     world.run(7)
     assert (world.phase, world.drop_in) == ("running", "")
+
+
+def test_a_failure_after_someone_elses_edit_is_not_blamed_on_the_change(world):
+    world.assign(kubelet.CRASHES_LATE)
+    world.surroundings = "edited"
+    world.run_until("Inconclusive", 7)
+
+
+def test_nothing_is_refused_while_the_runtime_is_down(world):
+    world.runtime_up = False
+    world.assign(kubelet.INVALID)
+    assert (world.status.state, world.status.error.reason) == ("Held", "RuntimeDown")
+
+
+@pytest.mark.parametrize(
+    ("marked", "credentials", "max_pods"),
+    [(False, "first", 150), (True, "new", 150), (False, "", 110)],
+)
+def test_only_a_lost_marker_and_lost_credentials_together_are_a_reset(
+    world, marked, credentials, max_pods
+):
+    world.promote(150)
+    world.operator_stops()
+    world.config, world.marked, world.credentials = None, marked, credentials
+    world.run(1)
+    world.operator_restarts()
+    world.run(5)
+    assert (world.max_pods, world.restarts, world.status.state) == (max_pods, 1, "Promoted")

@@ -7,8 +7,11 @@ import msgspec
 import pytest
 
 from kubedial.agent.rebuild import rebuilt
-from kubedial.agent.state import LOCAL, State
+from kubedial.agent.state import LOCAL, Checkpoint, State
 from kubedial.agent.store import CorruptStoreError, Store
+from kubedial.api.nodeconfig import ConfigMapSource, Revision, SiblingFile
+from kubedial.engine.dropin import merge
+from kubedial.engine.facts import HostFacts
 from kubedial.errors import KubedialError
 from tests.agent import world as kubelet
 from tests.agent.world import World
@@ -156,3 +159,30 @@ def test_a_trial_outlives_its_store_and_can_still_be_undone():
 def test_a_mangled_drop_in_without_a_store_gives_way_to_the_local_configuration(text):
     state = rebuilt(seen_with(text, runs_drop_in=False), None, "lost")
     assert (state.active, state.last_known_good, state.restart_due) == (LOCAL, LOCAL, False)
+
+
+def with_file(name, content):
+    source = ConfigMapSource(
+        namespace="n", name="c", uid="u", resource_version="1", kubelet_config_key="k"
+    )
+    files, config = (SiblingFile(name=name, content=content),), '{"resolvConf": "f"}'
+    return Revision(profile="p", revision="r", content=config, config_map=source, files=files)
+
+
+def test_unpacked_files_stay_for_as_long_as_a_checkpoint_names_them(store):
+    used, unused = with_file("f", b"\xff"), with_file("f", b"other")
+    store.unpack([used, unused])
+    checkpoint = Checkpoint.of(LOCAL.label, merge([used], HostFacts())[0])
+    store.save(State(last_known_good=checkpoint))
+    store.set_aside()
+    (kept,) = store.folder.glob("checkpoints/*/f")
+    assert kept.read_bytes() == b"\xff"
+    assert checkpoint.values["resolvConf",].endswith(str(kept.relative_to(store.folder)))
+
+
+@pytest.mark.parametrize("name", ["../f", "a/b", "..", ".", "", "a\0"])
+def test_no_key_writes_outside_its_folder(store, tmp_path, name):
+    for bad in (name, str(tmp_path / "f")):
+        with pytest.raises(KubedialError, match="not a name for a file"):
+            store.unpack([with_file(bad, b"")])
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []

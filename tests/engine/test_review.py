@@ -283,3 +283,9 @@ def test_the_binary_finds_what_the_engine_cannot_know(fatal):
     }
     assert left_out({"maxPods": 5, "registryBurst": 3} | soft, ask) == fatal
     assert left_out({"maxPods": 5}, lambda _: "not our doing") == []
+
+
+def test_a_value_of_ours_that_has_gone_bad_is_no_fault_of_the_next_change():
+    before = {"oomScoreAdj": 9999}
+    assert verdict(before | {"maxPods": 5}, before=before).outcome == "hold"
+    assert verdict({"oomScoreAdj": 8888}, before=before).outcome == "refuse"

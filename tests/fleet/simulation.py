@@ -23,7 +23,7 @@ from kubedial.api.nodeconfig import (
 from kubedial.api.profile import FINALIZER, KubeletProfile, ProfileStatus
 from kubedial.fleet.members import Fleet, member_of
 from kubedial.fleet.planner import Plan, plan
-from kubedial.fleet.revisions import revision_of
+from kubedial.fleet.revisions import current_revision
 from kubedial.fleet.steps import duration
 
 BAD = 666
@@ -197,7 +197,7 @@ class World:
         old = self.profiles.get(name, new)
         metadata = replace(old.metadata, generation=old.metadata.generation + 1)
         self.profiles[name] = replace(old, metadata=metadata, spec=new.spec)
-        return revision_of(new).revision
+        return current_revision(new, self.fleet())[0].revision
 
     def annotate(self, annotation: str, value: str | None, name: str = "p") -> None:
         annotations = merged(self.profiles[name].metadata.annotations, {annotation: value})

@@ -32,7 +32,9 @@ def without_profiles(cluster):
 
 def put(cluster, name, config, **files):
     text = config if isinstance(config, str) else json.dumps(HEADER | config)
-    return cluster.client.apply(IN_KUBE_SYSTEM, name, {"data": {"kubelet": text, **files}})
+    return cluster.client.apply(
+        IN_KUBE_SYSTEM, name, {"metadata": {"name": name}, "data": {"kubelet": text, **files}}
+    )
 
 
 def follow(cluster, name, nodes=("new",), per_release=False, namespace="kube-system", **spec):
@@ -84,8 +86,9 @@ def test_a_config_map_is_followed_through_its_edits_and_its_faults(cluster):
     cluster.kubectl("label", "configmap", "mine", "-n", "kube-system", "team=a")
     put(cluster, "mine", "maxPods: [")
     ready(cluster, "SourceUnavailable", "kube-system/mine, key kubelet, line")
-    cluster.client.apply(IN_KUBE_SYSTEM, "mine", {"data": {"other": ""}})
+    cluster.client.patch(IN_KUBE_SYSTEM, "mine", {"data": {"kubelet": None, "other": ""}})
     ready(cluster, "SourceUnavailable", "has no key kubelet")
+    cluster.client.patch(IN_KUBE_SYSTEM, "mine", {"data": {"other": None}})
     put(cluster, "mine", {"maxPods": 160})
     assert ready(cluster, "Promoted").revision == revision
     assert product.kubelet_run(node) == kubelet

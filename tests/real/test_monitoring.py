@@ -8,8 +8,8 @@ import yaml
 
 from kubedial.api.meta import find_condition
 from sandbox import Sandbox, product, wait_for
+from sandbox.packages import prometheus_binaries
 from sandbox.processes import run
-from sandbox.releases import prometheus_binaries
 
 pytestmark = pytest.mark.real
 

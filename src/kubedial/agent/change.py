@@ -112,6 +112,9 @@ def to_review(state: State, spec: NodeConfigSpec, seen: Observation) -> Assignme
 def decide(
     state: State, seen: Observation, assignment: Assignment, wanted: Checkpoint, review: Review
 ) -> Decision:
+    if review.objections and seen.runtime.problem:
+        # Without its socket, any configuration looks broken.
+        return Decision(state, next(kubelet_symptoms(seen)).error)
     if review.outcome == "refuse":
         failure = Failure(
             attempt=attempt_of(assignment, seen),

@@ -56,6 +56,8 @@ def awaiting_restart(running: Setup, on_disk: Setup) -> Iterator[Drift]:
         yield _drift(DriftKind.RESTART_PENDING, (), on_disk.program, message)
     # By one release, so that an upgrade is one line and not every default that it moves.
     now, later = (effective_of(each.layers, running.release) for each in (running, on_disk))
+    if any(finding.severity == "error" for finding in later.findings):
+        return  # It does not load, and the values that it lacks for that are no news.
     for change in diff(now, later):
         origins = (later.origin(*change.field), now.origin(*change.field))
         origin = next((each for each in origins if each and each.kind != "default"), None)

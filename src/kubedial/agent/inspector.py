@@ -168,7 +168,7 @@ class Inspector:
         if run.edited_since or run.setup != on_disk:
             yield from drifts.edits_by_others(run, on_disk)
             yield from drifts.awaiting_restart(run.setup, on_disk)
-        if state.trial is None:
+        if state.trial is None and not seen.runtime.problem:
             yield from self._would_not_start(on_disk, edited=run.setup != on_disk)
 
     def _would_not_start(self, on_disk: Setup, *, edited: bool) -> Iterator[Drift]:

@@ -12,6 +12,7 @@ from kubedial.engine.emit import to_yaml
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import DropInFolder, File, Layers
+from kubedial.engine.reading import HEADER
 from kubedial.engine.schema import RELEASES, schema_for
 from kubedial.engine.sizing import sized_reservation
 from kubedial.errors import KubedialError
@@ -19,7 +20,6 @@ from kubedial.errors import KubedialError
 DROP_IN_NAME = "90-kubedial.conf"
 DEFAULT_FOLDER = "/etc/kubernetes/kubelet.conf.d"
 
-_HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
 _NOTICE = "# Written by kubedial, which puts it back if it is edited. Change the KubeletProfile.\n"
 
 Values: TypeAlias = dict[FieldPath, Any]
@@ -97,7 +97,7 @@ def _is_path(path: FieldPath) -> bool:
 
 def flatten(config: Mapping[str, Any]) -> Values:
     """The values of a partial configuration. Its header and its empty maps set nothing."""
-    return dict(_leaves({key: config[key] for key in config if key not in _HEADER}, ()))
+    return dict(_leaves({key: config[key] for key in config if key not in HEADER}, ()))
 
 
 def _leaves(mapping: Mapping[str, Any], parent: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
@@ -121,7 +121,7 @@ def nest(values: Values) -> dict[str, Any]:
 
 def drop_in_text(values: Values, label: object = None) -> str:
     """The file for these values. `label` is any JSON data, kept in a comment on its second line."""
-    return f"{_NOTICE}# {json.dumps(label)}\n{to_yaml(_HEADER | nest(values))}"
+    return f"{_NOTICE}# {json.dumps(label)}\n{to_yaml(HEADER | nest(values))}"
 
 
 def drop_in_label(text: str) -> str:

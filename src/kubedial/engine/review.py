@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from kubedial.engine.compose import VALUE_MASKED, Composition
+from kubedial.engine.compose import VALUE_MASKED, Composition, values_named
 from kubedial.engine.difference import Change, diff
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
@@ -126,7 +126,12 @@ def _errors(current: Composition, wanted: Composition) -> Iterator[Objection]:
         if error.rule == _CHECKPOINT_STALE:
             continue
         ours = wanted.is_ours(error.origin)
-        innocent = not ours and (error.rule, error.field) in inherited
+        # A value that we set earlier can go bad too, as when the file that it names is removed.
+        kept = all(
+            current.values.get(path, msgspec.UNSET) == wanted.values[path]
+            for path in values_named(error, wanted.values)
+        )
+        innocent = (not ours or kept) and (error.rule, error.field) in inherited
         yield Objection(
             outcome="hold" if innocent else "refuse",
             reason="LocalConfigInvalid" if innocent else "InvalidConfiguration",

@@ -131,7 +131,7 @@ class Goal(msgspec.Struct, frozen=True, kw_only=True):
 def request(profile: KubeletProfile, annotation: str, revision: str) -> str:
     """A token for the annotation if it names this revision, as REVISION or REVISION/ANYTHING."""
     value = profile.metadata.annotations.get(annotation, "")
-    return digest(value) if value.partition("/")[0] == revision else ""
+    return digest(value) if value and value.partition("/")[0] == revision else ""
 
 
 def requests_digest(profile: KubeletProfile) -> str:

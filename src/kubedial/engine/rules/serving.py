@@ -49,7 +49,7 @@ def check(config: Subject) -> Problems:
     yield from _ports(config)
     yield from _health_port(config)
     yield from _runtime_endpoints(config)
-    yield from _tracing_endpoint(config["tracing.endpoint"])
+    yield from _tracing_endpoint(config)
 
 
 def socket_path(endpoint: str) -> str:
@@ -192,14 +192,18 @@ def _runtime_endpoints(config: Subject) -> Problems:
         yield Problem("value-missing", (name,), f"{name} is empty", fix)
 
 
-def _tracing_endpoint(endpoint: str | None) -> Problems:
+def _tracing_endpoint(config: Subject) -> Problems:
+    endpoint = config["tracing.endpoint"]
     if endpoint is None:
         return
     url = endpoint if "//" in endpoint else f"dns://{endpoint}"
     match = re.fullmatch(
         r"(?i:dns|unix|unix-abstract):(?://(?:[^/?#]*@)?([^/?#]*))?[^\x00-\x1f\x7f]*", url
     )
-    if not match or not _is_url_host(match[1] or "") or re.search("%(?![0-9A-Fa-f]{2})", url):
+    malformed = (
+        not match or not _is_url_host(match[1] or "") or re.search("%(?![0-9A-Fa-f]{2})", url)
+    )
+    if malformed or (not endpoint and config.within("-1.30")):
         yield Problem(
             "endpoint-invalid",
             ("tracing.endpoint",),
