@@ -63,6 +63,13 @@ def test_the_file_commands_take_patches_and_the_instance_config_beside_the_base(
     assert "wants a folder" in run("validate base.yaml --patches link", code=1).stdout
 
 
+def test_a_kubeadm_file_is_a_base_and_its_token_is_never_quoted():
+    cluster = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n"
+    bundle = f"{cluster}networking: {{dnsDomain: a.b}}\n---\n{HEADER}"
+    assert "clusterDomain: a.b" in run("render --config - --patches patches", bundle).stdout
+    assert "token: 'REDACTED" in run("validate -", "token: 'abcdef.0123456789s3cr3t", code=1).stdout
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -108,7 +115,11 @@ def test_nodes_that_shared_a_config_source_share_a_profile():
         return {"namespace": "kube-system", "name": name, "kubeletConfigKey": "kubelet"}
 
     items = [
-        {"kind": "Node", "metadata": {"name": n}, "spec": {"configSource": {"configMap": source(c)}}}
+        {
+            "kind": "Node",
+            "metadata": {"name": n},
+            "spec": {"configSource": {"configMap": source(c)}},
+        }
         for n, c in ("ax", "bx", "cy")
     ]
     assert specs("-", json.dumps({"kind": "List", "items": [*items, {"kind": "Node"}]})) == [

@@ -160,6 +160,20 @@ def test_a_break_names_the_layer_to_edit_and_groups_its_nodes():
     ]
 
 
+def test_profiles_that_come_or_go_with_the_release_are_named():
+    def bounded(name, versions, node="a"):
+        return importing.Proposal(name, {"nodeNames": [node], "kubeletVersions": versions}, {})
+
+    has = [bounded("old", "<1.35"), bounded("both", ">=1.33")]
+    every = [*has, bounded("new", ">=1.35"), bounded("elsewhere", ">=1.35", node="b")]
+    profiles = [msgspec.convert(each.manifest(), KubeletProfile) for each in every]
+    found = upgrade.changes_of_selection(applied(kubelet("a", {}), has), Release(1, 35), profiles)
+    assert [issue.message.partition(" a node")[0] for issue in found] == [
+        "profile old will be taken off",
+        "profile new will be rolled out to",
+    ]
+
+
 def test_names_that_had_to_change_stay_valid_and_apart():
     names = [importing.object_name("p", text) for text in ("a-b", "a.b", "A_b", "x" * 99, "x" * 98)]
     assert names[0] == "p-a-b"

@@ -44,6 +44,7 @@ CASES = {
             "etcd.yaml": "maxPods: 8",
         }
     ),
+    "wrong-type-in-the-base": Case({f"{NAME}.yaml": "kubeReserved: ~"}, "kubeReserved: {cpu: 1}"),
     "unknown-type": Case({f"{NAME}+marge.yaml": "maxPods: 1"}),
     "broken-patch-for-another-target": Case({"etcd.yaml": "a: [", f"{NAME}.yaml": "maxPods: 1"}),
     "documents": strategic(

@@ -82,7 +82,11 @@ def _ours(folder, release):
     patches = read_drop_ins(str(folder / "patches"), PATCH_SUFFIXES)
     written = write_config(base, patches, None, schema_for(Release.parse(release)))
     # Any other error is the kubelet's, which kubeadm leaves it to find.
-    stops = any(f.rule == "patch-failed" or f.rule.startswith("file-") for f in written.findings)
+    stops = any(
+        each.rule.startswith(("patch-failed", "file-")) or each.origin.source == base.path
+        for each in written.findings
+        if each.severity == "error"
+    )
     return None if stops else written.root.plain()
 
 

@@ -71,7 +71,8 @@ def test_the_first_kubelet_of_a_join_has_the_exported_settings(cluster):
     assert yaml.safe_load(node.read(CONFIG))["maxPods"] == 77
     client = product.connect(cluster)
     wait_for(lambda: product.node_status(client, "special").state, "the agent to report")
-    wait_for(lambda: cluster.run("kubedial", "render", "--node=special", check=False).stdout, "it")
+    render = ("kubedial", "render", "--node=special")
+    wait_for(lambda: cluster.run(*render, check=False).stdout, "the node's report")
     assert product.kubelet_run(node) == first_run
 
 

@@ -131,6 +131,9 @@ def _values(subject: Subject, form: str) -> Values:
     )
     for error in (finding for finding in findings if finding.severity == "error"):
         raise KubedialError(f"the kubelet would not start with this: {error.message}", error.fix)
+    if form == "drop-in":
+        for each in (finding for finding in findings if finding.rule == "field-ignored"):
+            print_note(f"{each.message}. {each.fix}")
     if found.inexpressible:
         names = listed(map(format_path, found.inexpressible))
         print_note(f"this form cannot give kubelet {effective.release} the same {names}")

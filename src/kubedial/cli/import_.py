@@ -34,6 +34,7 @@ from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet import importing
 from kubedial.fleet.configsource import from_config_sources, nodes_in
 from kubedial.fleet.importing import Proposal
+from kubedial.fleet.kubelets import once_for_each_kind
 from kubedial.kube.client import Client
 
 _SECRET = "a profile is no place for a secret, so it must stay in the node's own files"
@@ -116,9 +117,10 @@ def _from_cluster(
         raise UsageError(f"no node has the label {pool_label!r}", fix)
     values: dict[str, Values] = {}
     unfit: set[FieldPath] = set()
+    values_of = once_for_each_kind(importing.values_of_node)
     for kubelet in known:
         try:
-            values[kubelet.name], fields = importing.values_of_node(kubelet)
+            values[kubelet.name], fields = values_of(kubelet)
             unfit.update(fields)
         except KubedialError as error:
             unread[kubelet.name] = error.message
@@ -201,8 +203,8 @@ def _note_for_review(values: Values, effective: Effective, target: object) -> No
     if target is None:
         print_note("the profile is for every node: --node-selector or --node-names narrows it")
     for finding in check_fragment(nest(values), effective.release):
-        if finding.severity == "error":
-            print_note(f"no node will take this as it is: {finding.message}. {finding.fix}")
+        if finding.severity == "error" or finding.rule == "field-ignored":
+            print_note(f"nodes will not take this as it is: {finding.message}. {finding.fix}")
 
 
 def _print(manifests: list[dict[str, Any]], output: str) -> None:

@@ -117,7 +117,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
                 "Give a FILE, `-` for standard input, --config, --config-dir, or flags after `--`.",
             )
         return Layers(
-            config=read_named(config) if config and with_config else None,
+            config=self._base(read_named(config)) if config and with_config else None,
             patches=read_drop_ins(self.patches, PATCH_SUFFIXES) if self.patches else None,
             instance_config=self._instance_config(config),
             drop_ins=read_drop_ins(folder) if folder else None,
@@ -125,6 +125,11 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             flag_lines=tuple((word.file, word.line) for word in words),
             working_directory=_working_directory(),
         )
+
+    def _base(self, file: File) -> File:
+        """Unlike the kubelet, kubeadm finds the configuration among its own documents."""
+        found = discover(file) if self.patches and b"kubeadm.k8s.io/" in file.content else []
+        return found[0].file if len(found) == 1 and found[0].profile is None else file
 
     def _instance_config(self, config: str | None) -> File | None:
         if not self.patches:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import click
 import msgspec
 
+from kubedial.api.profile import PROFILES
 from kubedial.cli.cluster import cluster_options
 from kubedial.cli.inputs import InputCommand, InputOptions, input_options
 from kubedial.cli.kubelets import read_kubeadm_config, read_kubelets, refuse_release_option
@@ -17,7 +18,15 @@ from kubedial.engine.release import Release
 from kubedial.engine.review import listed
 from kubedial.engine.schema import RELEASES, schema_for
 from kubedial.errors import KubedialError, UsageError
-from kubedial.fleet.upgrade import Group, Issue, grouped, issues_of, issues_of_node
+from kubedial.fleet.kubelets import once_for_each_kind
+from kubedial.fleet.upgrade import (
+    Group,
+    Issue,
+    changes_of_selection,
+    grouped,
+    issues_of,
+    issues_of_node,
+)
 from kubedial.kube.client import Client
 
 _HEADINGS = {
@@ -123,16 +132,23 @@ def _check_files(inputs: InputOptions, file: str | None, to: Release | None) -> 
 def _check_cluster(client: Client, name: str | None, to: Release | None) -> _Results:
     kubelets, config_map = read_kubelets(client, name), read_kubeadm_config(client)
     results = _Results([], {}, kubelets.unknown, [])
+    has_agents = any(kubelet.is_reported for kubelet in kubelets.known)
+    profiles = client.list(PROFILES).items if has_agents else []
+    check = once_for_each_kind(lambda k: issues_of_node(k, to or _next(k.release), config_map))
     for kubelet in kubelets.known:
         if to and to <= kubelet.release:
             results.upgraded.append(kubelet.name)
             continue
         try:
-            target = to or _next(kubelet.release)
-            results.issues[kubelet.name] = issues_of_node(kubelet, target, config_map)
+            target, issues = to or _next(kubelet.release), check(kubelet)
         except KubedialError as error:
             results.unchecked[kubelet.name] = error.message
         else:
+            versioned = profiles if kubelet.is_reported else []
+            results.issues[kubelet.name] = [
+                *issues,
+                *changes_of_selection(kubelet, target, versioned),
+            ]
             releases = str(kubelet.release), str(target)
             results.checked.append(_Checked(kubelet.name, *releases, kubelet.is_reported))
     return results

@@ -33,6 +33,8 @@ _MENTION = re.compile(f"{_HEADERS.pattern}|{_URL.pattern.removeprefix('(?i)')}")
 _USER = re.compile(r"^([A-Za-z][\w+.-]*://|)(?:[^/:]*+:(?!//).*|[^/?#]*)@")
 _AFTER_HEADER_NAME = re.compile(r"(?<=[:\s]).+", re.DOTALL)
 _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&]*=|)[^&]+")
+_JOIN_SECRET = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?<!:)\b[0-9a-f]{64}\b")
+"""A bootstrap token or a certificate key, as a kubeadm file has them."""
 _LONGEST_GAP = 1000
 """Between a key and its value."""
 _PROPERTIES = re.compile(r"^(?:[&!]\S*\s+)*")
@@ -138,6 +140,7 @@ def excerpt_lines(file: File) -> list[str]:
         text = _mask_comments(_redact_text(file, read_text(file, "replace")))
     except DocumentError:
         return []
+    text = _JOIN_SECRET.sub(REDACTED, text)
     return re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
 
 

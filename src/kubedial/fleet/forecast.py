@@ -91,7 +91,7 @@ class Forecaster:
         self, goal: Goal, member: Member, before: Sequence[Revision], after: Sequence[Revision]
     ) -> Forecast:
         report = self._reports.get(member.name) or Report()
-        key = (goal.name, *before, None, *after, _kind_of(report))
+        key = (goal.name, *before, None, *after, kind_of(report))
         try:
             if key not in self._shared:
                 self._shared[key] = _compose(goal, report, before, after, member.status.active)
@@ -138,7 +138,7 @@ def _remark(objection: Objection, reason: str) -> Remark:
     return Remark(reason=reason, rule=objection.rule, field=field, message=message)
 
 
-def _kind_of(report: Report) -> bytes:
+def kind_of(report: Report) -> bytes:
     facts, layers = report.facts, report.layers
     flags = tuple(_OWN_FLAG.sub(r"--\1", flag) for flag in layers.flags) if layers else ()
     alike = replace(

@@ -1,14 +1,16 @@
 """A node's kubelet, known from its agent's report or else from /configz."""
 
+import functools
 import json
 import posixpath
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from kubedial.api.core import Node
 from kubedial.api.nodeconfig import AssignmentRef, Revision
+from kubedial.api.report import Report, ReportedLayers
 from kubedial.engine.compose import Composition, compose
 from kubedial.engine.defaults import eviction_defaults
 from kubedial.engine.dropin import Values, flatten, nest
@@ -21,6 +23,7 @@ from kubedial.engine.reading import HEADER
 from kubedial.engine.release import Release
 from kubedial.engine.restating import as_file, beyond_defaults, overlay, whole_file
 from kubedial.errors import KubedialError
+from kubedial.fleet.forecast import kind_of
 
 CONFIGZ = "/configz"
 KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
@@ -31,6 +34,8 @@ _THRESHOLDS = "evictionHard"
 _SYSTEMD_RESOLVER = "/run/systemd/resolve/resolv.conf"
 _SELF_SIGNED = {("tlsCertFile",): "kubelet.crt", ("tlsPrivateKeyFile",): "kubelet.key"}
 _DRIVER_FROM_RUNTIME = Release(1, 35)
+
+ResultT = TypeVar("ResultT")
 
 
 class Kubelet(NamedTuple):
@@ -51,6 +56,12 @@ class Kubelet(NamedTuple):
     def is_reported(self) -> bool:
         """If not, one made-up file stands for all its layers, and its flags are unknown."""
         return not (self.layers.config and self.layers.config.path == CONFIGZ)
+
+    @property
+    def kind(self) -> Hashable:
+        """The same for nodes whose configurations come out alike, which most of a fleet's do."""
+        report = Report(layers=ReportedLayers.of(self.layers), facts=self.facts)
+        return kind_of(report), self.release, self.active, self.assignment
 
     def composed(self) -> Composition:
         forms = (revision.for_node(self.release, self.assignment) for revision in self.active)
@@ -87,9 +98,26 @@ class Kubelet(NamedTuple):
         return self._replace(layers=layers)
 
 
+def once_for_each_kind(work: Callable[[Kubelet], ResultT]) -> Callable[[Kubelet], ResultT]:
+    results: dict[Hashable, ResultT] = {}
+
+    def remembering(kubelet: Kubelet) -> ResultT:
+        kind = kubelet.kind
+        if kind not in results:
+            results[kind] = work(kubelet)
+        return results[kind]
+
+    return remembering
+
+
 def from_configz(node: Node, release: Release, shown: dict[str, Any]) -> Kubelet:
-    """The shortest file that gives these values, so that defaults can change with the release."""
     content = json.dumps({_THRESHOLDS: {}} | shown | HEADER).encode()
+    return Kubelet(node, release, Layers(config=_shortest_file(content, release)))
+
+
+@functools.lru_cache(maxsize=256)
+def _shortest_file(content: bytes, release: Release) -> File:
+    """One with the same values but no defaults, so that those can change with the release."""
     running = load_best_effort(Layers(config=File(CONFIGZ, content)), release)
     values = beyond_defaults(running)
     # A file that names any threshold has no others.
@@ -101,4 +129,4 @@ def from_configz(node: Node, release: Release, shown: dict[str, Any]) -> Kubelet
         values = {path: value for path, value in values.items() if path not in _SELF_SIGNED}
     if release >= _DRIVER_FROM_RUNTIME:
         values.pop(("cgroupDriver",), None)
-    return Kubelet(node, release, Layers(config=as_file(values, CONFIGZ)))
+    return as_file(values, CONFIGZ)

@@ -1,11 +1,12 @@
 """What a new release would do to a kubelet's configuration, and the edits to make beforehand."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from kubedial.api.profile import KubeletProfile
 from kubedial.engine.compose import Composition
 from kubedial.engine.difference import Change, diff
 from kubedial.engine.dropin import DROP_IN_NAME
@@ -17,6 +18,7 @@ from kubedial.engine.loading import load_best_effort
 from kubedial.engine.release import Release
 from kubedial.engine.validation import validate
 from kubedial.fleet.kubelets import CONFIGZ, KUBEADM_CONFIG_MAP, KUBEADM_FILE, Kubelet
+from kubedial.fleet.selection import in_range
 
 Outcome = Literal["Breaks", "Lost", "Changes", "Warns", "GateChanges"]
 OUTCOMES: tuple[Outcome, ...] = ("Breaks", "Lost", "Changes", "Warns", "GateChanges")
@@ -86,6 +88,22 @@ def issues_of(
         *(_found(finding, profiles) for finding in findings),
         *(_changed(each, to) for each in diff(before, after) if each.field not in covered),
     ]
+
+
+def changes_of_selection(
+    kubelet: Kubelet, to: Release, profiles: Iterable[KubeletProfile]
+) -> Iterator[Issue]:
+    """The profiles that come or go with the release, by their `kubeletVersions`."""
+    for profile in profiles:
+        name, spec = profile.metadata.name, profile.spec
+        is_named = kubelet.name in (spec.node_names or ())
+        matches = spec.node_selector and spec.node_selector.matches(kubelet.node.metadata.labels)
+        if spec.kubelet_versions and (is_named or matches):
+            fits = in_range(f"{to}.0", spec.kubelet_versions)
+            if fits != any(revision.profile == name for revision in kubelet.active):
+                what = "will be rolled out to" if fits else "will be taken off"
+                message = f"profile {name} {what} a node that has come up on {to}"
+                yield Issue(outcome="Changes", message=message)
 
 
 def grouped(issues: Mapping[str, Iterable[Issue]]) -> list[Group]:
