@@ -107,7 +107,7 @@ def browser() -> Iterator[Page]:
         if os.geteuid() == 0:
             argv.append("--no-sandbox")  # It will not start as root otherwise.
         # It takes commands on descriptor 3, and answers on 4.
-        redirected = ["sh", "-c", 'exec "$@" 3<&0 4>&1 <&- >"$0" 2>&1', log, *argv]
+        redirected = ["sh", "-c", 'exec "$@" 3<&0 4>&1 <&- >"$0" 2>&1', str(log), *argv]
         pipe = subprocess.PIPE
         with subprocess.Popen(redirected, stdin=pipe, stdout=pipe, bufsize=0) as process:
             assert process.stdin
