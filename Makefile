@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo sandbox sandbox-down test lint docs
+.PHONY: demo sandbox sandbox-down test lint docs bench
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m sandbox.demo
@@ -22,6 +22,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+bench: $(INSTALLED)
+	$(foreach each,validate agent endurance fleet audit,$(BIN)/python -m benchmarks.$(each) &&) true
 
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.docs

@@ -300,12 +300,19 @@ def test_a_paused_agent_touches_nothing(world):
     world.run_until("RolledBack", 2)
 
 
-def test_a_trial_is_not_promoted_on_a_file_that_someone_swapped(world):
+def test_a_trial_ends_if_the_kubelet_is_started_without_its_file(world):
     world.assign(150)
     world.drop_in = ""
     world.operator_restarts()
+    world.run_until("Inconclusive", 5)
+    assert (world.max_pods, world.drop_in, world.restarts) == (110, "", 1)
+
+
+def test_a_file_that_is_swapped_without_a_restart_is_only_put_back(world):
+    world.assign(150)
+    world.drop_in = ""
     world.run_until("Promoted", 20)
-    assert world.max_pods == 150
+    assert ("maxPods: 150" in world.drop_in, world.restarts) == (True, 1)
 
 
 def test_a_full_disk_holds_a_change_but_not_an_undo(world):
@@ -370,3 +377,113 @@ def test_only_a_lost_marker_and_lost_credentials_together_are_a_reset(
     world.operator_restarts()
     world.run(5)
     assert (world.max_pods, world.restarts, world.status.state) == (max_pods, 1, "Promoted")
+
+
+def test_a_lost_pod_is_noticed_in_its_replacement(world):
+    world.pods["daemon-1"] = ""
+    world.assign(150)
+    del world.pods["daemon-1"]
+    world.pods |= {"daemon-2": "OutOfcpu", "stranger": "OutOfcpu"}
+    world.run_until("RolledBack", 5)
+    assert world.status.error.pods == ("default/daemon-2",)
+
+
+@pytest.mark.parametrize(
+    ("reserved", "message", "state"),
+    [
+        ("memory", "The node was low on resource: memory.", "RolledBack"),
+        ("cpu", "The node was low on resource: memory.", "Inconclusive"),
+        ("ephemeral-storage", 'Usage of EmptyDir volume "a" exceeds the limit "1Mi".', "Promoted"),
+    ],
+)
+def test_an_eviction_is_blamed_only_for_what_the_change_made_scarcer(
+    world, reserved, message, state
+):
+    world.assign({"kubeReserved": {reserved: "1"}})
+    world.pods["web"] = f"Evicted: {message}"
+    world.run_until(state, 15)
+
+
+def test_a_pod_that_a_reboot_fails_condemns_nothing(world):
+    world.assign(150)
+    world.reboot()
+    world.pods["web"] = "UnexpectedAdmissionError"
+    world.run_until("Promoted", 30)
+
+
+def test_each_symptom_gets_its_own_patience(world):
+    world.assign(kubelet.UNREADIES_POD)
+    world.run(60)
+    world.loaded["maxPods"] = kubelet.HANGS
+    world.run(1)
+    world.loaded["maxPods"] = 150
+    world.run_until("Promoted", 15)
+
+
+def test_a_kubelet_that_is_killed_at_every_start_is_not_waited_for_for_ever(world):
+    world.assign(150)
+    while world.status.state == "Trial":
+        world.kill_kubelet()
+        world.run(2)
+        world.operator_restarts()
+        world.loaded["maxPods"] = kubelet.HANGS
+        world.run(2)
+        assert world.now < 1300
+    world.operator_restarts()
+    world.run_until("Inconclusive", 5)
+
+
+def held_undo(world):
+    world.promote(2)
+    world.assign(kubelet.UNREADIES_POD)
+    world.pods["worker"] = ""
+    world.run_until("RollingBack", 130)
+
+
+def test_a_waiting_undo_goes_ahead_once_the_node_is_being_lost(world):
+    held_undo(world)
+    world.loaded["maxPods"] = kubelet.LOSES_LEASE
+    world.run_until("RolledBack", 40)
+
+
+def test_a_waiting_undo_is_called_off_when_its_cause_passes(world):
+    held_undo(world)
+    world.loaded["maxPods"] = 150
+    world.run_until("Promoted", 15)
+
+
+def test_the_operator_can_call_a_waiting_undo_off(world):
+    held_undo(world)
+    world.assign(kubelet.UNREADIES_POD, acknowledge=("pods-not-ready",))
+    world.run_until("Promoted", 15)
+
+
+def test_a_working_kubelet_is_not_restarted_into_a_configuration_that_cannot_start(world):
+    world.assign(kubelet.UNREADIES_POD)
+    world.local = b"oomScoreAdj: 9999"
+    world.run(300)
+    assert (world.status.state, world.restarts) == ("RollingBack", 1)
+    assert world.status.error.reason == "LocalConfigInvalid"
+
+
+def test_a_freeze_does_not_keep_a_change_that_took_the_api_server_down(world):
+    world.assign(kubelet.LOSES_STATIC_POD)
+    world.assign(kubelet.LOSES_STATIC_POD, frozen=True)
+    world.api_up = False
+    world.run_until("Inconclusive", 15)
+
+
+def test_a_kubelet_that_hangs_is_not_called_healthy(world):
+    world.loaded["maxPods"] = kubelet.HANGS
+    world.run(1)
+    assert find_condition(world.status.conditions, "KubeletHealthy").reason == "Unresponsive"
+
+
+def test_a_parked_node_says_that_it_could_go_and_waits(world):
+    world.assign(150, parked=True)
+    world.run(60)
+    assert (world.status.state, world.status.error.reason, world.restarts) == (
+        "Held",
+        "AwaitingTurn",
+        0,
+    )

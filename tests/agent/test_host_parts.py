@@ -103,3 +103,9 @@ def test_a_protocol_buffer_is_read_by_field_number():
     assert (message.integer(9), message.text(9), message.message(9).integer(1)) == (0, "", 0)
     with pytest.raises(OSError, match="not a protocol buffer"):
         Message(b"\x08\x96")
+
+
+def test_an_environment_that_systemctl_will_not_print_is_read_from_the_files(tmp_path):
+    (tmp_path / "unit").write_text('Environment=OLD=1\nEnvironment=\nEnvironment="A=--a --b" B=2\n')
+    shown = unit(Environment="[unprintable] B=2", FragmentPath=tmp_path / "unit")
+    assert shown.own_environment == {"A": "--a --b", "B": "2"}

@@ -138,8 +138,8 @@ def test_only_one_agent_holds_the_store(store):
         pass
 
 
-def seen_with(drop_in, **changes):
-    return msgspec.structs.replace(World()._observe(), drop_in=drop_in, **changes)
+def seen_with(drop_in):
+    return msgspec.structs.replace(World()._observe(), drop_in=drop_in, loaded_drop_in=drop_in)
 
 
 def test_a_lost_store_is_rebuilt_from_the_drop_in():
@@ -157,7 +157,7 @@ def test_a_trial_outlives_its_store_and_can_still_be_undone():
     "text", ["maxPods: [", "# not ours\nmaxPods: 5\n", AT_REST.active.drop_in + "---\na: b"]
 )
 def test_a_mangled_drop_in_without_a_store_gives_way_to_the_local_configuration(text):
-    state = rebuilt(seen_with(text, runs_drop_in=False), None, "lost")
+    state = rebuilt(seen_with(text), None, "lost")
     assert (state.active, state.last_known_good, state.restart_due) == (LOCAL, LOCAL, False)
 
 

@@ -19,7 +19,7 @@ from kubedial.api.nodeconfig import Assignment, NodeConfigSpec, NodeKubeletConfi
 from kubedial.api.workloads import occupancy_of
 from kubedial.engine.compose import compose_values
 from kubedial.engine.documents import read_plain
-from kubedial.engine.dropin import merge
+from kubedial.engine.dropin import flatten, merge
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.harm import Occupancy
 from kubedial.engine.layers import File, Layers
@@ -35,7 +35,6 @@ STEP = 0.5
 RESTART_DELAY = 10
 EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 HEADER = b"apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-LAYERS = Layers(config=File("/config.yaml", HEADER), flags=("--kubeconfig=/kubelet.conf",))
 
 
 class AgentKilled(BaseException):
@@ -52,6 +51,11 @@ def assignment(config, soak="10s", name=None, **options):
 
 
 _READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+_DAEMON_SET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d"}
+
+
+def _failed(reason, message=""):
+    return {"phase": "Failed", "reason": reason, "message": message}
 
 
 @functools.cache
@@ -65,8 +69,9 @@ def _pods(reasons, ready):
     running = {"phase": "Running"} | (_READY if ready else {})
     pods = [
         {
-            "metadata": {"name": name, "namespace": "default", "uid": name},
-            "status": {"phase": "Failed", "reason": reason} if reason else running,
+            "metadata": {"name": name, "namespace": "default", "uid": name}
+            | {"ownerReferences": [_DAEMON_SET] * name.startswith("daemon")},
+            "status": _failed(*reason.split(": ", 1)) if reason else running,
         }
         for name, reason in reasons
     ]
@@ -74,8 +79,9 @@ def _pods(reasons, ready):
 
 
 @functools.cache
-def _composed(checkpoint):
-    return compose_values(checkpoint.values, LAYERS, Release(1, 34))
+def _composed(drop_in, local):
+    layers = Layers(config=File("/config.yaml", HEADER + local), flags=("--kubeconfig=/k",))
+    return compose_values(flatten(_loaded(drop_in)), layers, Release(1, 34))
 
 
 @functools.cache
@@ -93,6 +99,7 @@ class World:
         self.kill_at_write, self.kill_is_power_cut = None, False
         self.surroundings = self.binary = "first"
         self.release, self.credentials, self.marked = Release(1, 34), "first", False
+        self.local = b""
         self.saved = None
         self.drop_in, self.staged = "", []
         self.cpu_checkpoint = None
@@ -135,7 +142,7 @@ class World:
 
     def start_agent(self):
         state = msgspec.json.decode(self.saved, type=State) if self.saved else State()
-        self.agent = Agent(state, self, self, self)
+        self.agent = Agent(state, self, self, self, self)
 
     def reboot(self, runtime_takes=1):
         self.boots += 1
@@ -181,6 +188,7 @@ class World:
     def _start_kubelet(self):
         self.runs += 1
         self.started_at = self.now
+        self.loaded_text = self.drop_in
         self.loaded = dict(_loaded(self.drop_in))
         self._enter("running")
         if not self._runtime_answers or self.broken or self.max_pods in (CRASHES, INVALID):
@@ -235,6 +243,7 @@ class World:
             binary=self.binary,
             surroundings=self.surroundings,
             drop_in=self.drop_in,
+            loaded_drop_in=self.loaded_text if self.phase == "running" else None,
             stale_checkpoints=("cpu_manager_state",) * (crashed and self._checkpoint_is_stale),
             probes=Probes(
                 health_problem="" if up else "connection refused",
@@ -311,8 +320,10 @@ class World:
     def _review(self, state, wanted, seen, acknowledged):
         cluster = seen.cluster
         return review(
-            _composed(state.active),
-            _composed(wanted),
+            _composed(
+                self.loaded_text if self.phase == "running" else state.active.drop_in, self.local
+            ),
+            _composed(wanted.drop_in, self.local),
             HostFacts(),
             occupancy_of(cluster.node, cluster.pods) if cluster else Occupancy(),
             acknowledged=acknowledged,

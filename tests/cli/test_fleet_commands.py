@@ -171,6 +171,8 @@ def test_a_live_node_is_explained_and_its_secrets_stay_hidden(fleet, kubedial: S
     assert explained["values"][0]["origin"]["profile"] == "special"
     between = kubedial("diff", "--node=vault-1", "--to-node=vault-2").stdout
     assert "maxPods  120 -> 130  profile special" in between
+    validated = json.loads(kubedial("validate", "--node=vault-2", "-ojson").stdout)
+    assert "node vault-2" in json.dumps(validated)
     assert yaml.safe_load(kubedial("render", "--node=vault-1").stdout)["maxPods"] == 120
     commands = (
         "status -owide",

@@ -106,6 +106,8 @@ class Agent:
         if self.hold and not back and not (self.hold.needs_drain and assignment.drained):
             return self.hold
         same = self.indifferent or assignment.revisions == self.active
+        if assignment.parked and not same:
+            return NodeError(reason="AwaitingTurn", message="it waits")
         self.active, self.restart_token = assignment.revisions, assignment.restart
         self.unchanged = same and not (self.pending_edits or self.trial)
         if self.unchanged:

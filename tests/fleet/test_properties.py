@@ -82,6 +82,12 @@ def random_fault(world: World, rng: random.Random) -> None:
         world.add_node(f"new{rng.randrange(10**6)}", {"pool": rng.choice("xy")})
 
 
+def random_hold(world: World, rng: random.Random) -> None:
+    if rng.random() < 0.2:
+        agent = world.agents[rng.choice(sorted(world.agents))]
+        agent.hold = None if agent.hold else NodeError(reason="PodsAtRisk", message="pods")
+
+
 def tick(world: World, rng: random.Random) -> None:
     world.stumble(rng)
     world.now += timedelta(seconds=rng.choice([0, 0, 1, 4]))
@@ -95,6 +101,7 @@ def test_no_edit_goes_over_the_budget_or_the_cap(seed: int) -> None:
     world.settings["cap"] = str(cap)
     for _ in range(200):
         random_operator(world, rng, maxUnavailable=budget)
+        random_hold(world, rng)
         tick(world, rng)
         assert len(world.on_trial) <= cap
         on_trial = [world.configs[name] for name in world.on_trial]
@@ -120,6 +127,8 @@ def test_no_untried_revision_gets_past_the_canaries(seed: int) -> None:
     for step in range(150):
         if step % 25 == 0:
             random_edit(world, rng, "c", bad=0)
+        if step < 100:
+            random_hold(world, rng)
         tick(world, rng)
         ran = [
             name

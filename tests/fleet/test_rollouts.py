@@ -181,18 +181,20 @@ def test_a_fix_reaches_crashed_kubelets_through_a_canary() -> None:
 
 
 def test_held_nodes_block_nobody_and_cannot_all_start_at_once() -> None:
-    world = World(12)
-    held = list(world.agents.values())[:10]
+    world = World(27)
+    held = [world.agents[name] for name in sorted(world.agents)[:25]]
     for agent in held:
         agent.hold = CROWDED
     world.apply(pods=200)
-    assert world.run(3 * SOAK).running(200) == ["n11", "n12"]
-    assert [(each.reason, each.count) for each in world.status().problems] == [("PodsAtRisk", 10)]
+    assert world.run(3 * SOAK).running(200) == ["n8", "n9"]
+    assert [(each.reason, each.count) for each in world.status().problems] == [("PodsAtRisk", 25)]
+    parked = [each for each in world.configs.values() if each.status.state == "Held"]
+    assert len(parked) == MAX_STANDING_HOLDS
     assert world.ready().reason == "NodesHeld"
     for agent in held:
         agent.hold = None
     assert world.run().conditions() == {"Ready"}
-    assert world.peak == MAX_STANDING_HOLDS
+    assert world.peak == 2
 
 
 def test_a_node_held_for_one_profile_still_takes_another() -> None:

@@ -208,3 +208,28 @@ def test_the_agent_follows_the_rotation_of_the_kubelets_certificate(bench):
     bench.node.run("ln", "-sf", f"{real}.next", CERTIFICATE)
     bench.reach("Promoted")
     assert agent_pid(bench) == pid
+
+
+def test_a_crash_is_seen_even_if_systemd_restarts_the_kubelet_at_once(bench):
+    bench.node.write(
+        "/etc/systemd/system/kubelet.service.d/40-fast.conf", "[Service]\nRestartSec=0\n"
+    )
+    bench.node.run("systemctl", "daemon-reload")
+    bench.assign({"maxPods": 179}, soak=LONG)
+    bench.soaking()
+    crash = "p=$(systemctl show -P MainPID kubelet); kill -ABRT $p; while kill -0 $p; do :; done"
+    again = "until systemctl is-active kubelet; do :; done"
+    pid = agent_pid(bench)
+    bench.node.run("sh", "-c", f"kill -STOP {pid}; {crash}; {again}; kill -CONT {pid}")
+    bench.reach("RolledBack", "KubeletCrashed")
+
+
+def test_uninstalling_under_a_stopped_kubelet_leaves_one_that_can_start(bench):
+    bench.delete_pods()
+    bench.promote({"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "1"}}, drained=True)
+    bench.node.run("sh", "-c", "systemctl stop kubelet && kubedial agent uninstall")
+    assert bench.node.run("systemctl", "is-active", "kubelet", check=False).stdout == "inactive\n"
+    bench.node.run("systemctl", "start", "kubelet")
+    state = ("cat", "/var/lib/kubelet/cpu_manager_state")
+    wait_for(lambda: '"none"' in bench.node.run(*state, check=False).stdout, "a fresh checkpoint")
+    assert bench.configz() == bench.first_configz

@@ -14,7 +14,7 @@ from kubedial.agent.health import (
     kubelet_symptoms,
 )
 from kubedial.agent.observation import Observation
-from kubedial.agent.state import Checkpoint, Failure, Label, State, Trial, digest_of
+from kubedial.agent.state import Checkpoint, Failure, Label, Setback, State, Trial, digest_of
 from kubedial.api import nodeconfig
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import (
@@ -29,7 +29,11 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.review import Objection, Review
 from kubedial.engine.scalars import SECOND, parse_duration
 
-_BEHIND_EVICTIONS = ("eviction", "kubeReserved", "systemReserved", "enforceNodeAllocatable")
+_NO_WAY_BACK = ("InvalidConfiguration", "LocalConfigInvalid", "KubeletRefuses")
+_DROP_INS_REMEMBERED = 8
+_AWAITING_TURN = NodeError(
+    reason=nodeconfig.AWAITING_TURN, message="its hold has ended, and it waits for its turn"
+)
 
 
 class Decision(NamedTuple):
@@ -88,13 +92,23 @@ def noting(state: State, spec: NodeConfigSpec, seen: Observation) -> State:
     if assignment is None:
         return state
     trial = state.trial
-    if trial and not trial.setback and is_active(state, assignment):
+    if trial and not trial.undone and is_active(state, assignment):
+        if trial.setback and _is_overruled(trial.setback, trial, assignment):
+            watch = trial.watch.but(interruptions=0, unwell_since={})
+            trial = trial.but(setback=None, watch=watch)
         trial = trial.but(
             attempt=attempt_of(assignment, seen),
             soak=_soak(state, assignment),
             acknowledged=assignment.acknowledge,
+            retry=assignment.retry,
         )
     return state.but(assigned=assignment.ref, trial=trial)
+
+
+def _is_overruled(setback: Setback, trial: Trial, assignment: Assignment) -> bool:
+    """Whether the operator has called off an undo that is still waiting."""
+    answered = setback.error.rule in assignment.acknowledge or assignment.retry != trial.retry
+    return setback.kubelet_works and answered
 
 
 def to_review(state: State, spec: NodeConfigSpec, seen: Observation) -> Assignment | None:
@@ -128,6 +142,8 @@ def decide(
         return Decision(_without_restart(state, seen, assignment, wanted))
     if hold := _unfit_for_a_trial(state, seen, assignment):
         return Decision(state, hold)
+    if assignment.parked:
+        return Decision(state, _AWAITING_TURN)
     superseded = state.trial
     trial = Trial(
         attempt=attempt_of(assignment, seen),
@@ -137,8 +153,8 @@ def decide(
         baseline=baseline_of(seen, superseded.baseline if superseded else None),
         acknowledged=assignment.acknowledge,
         checkpoints=review.checkpoints,
-        moves_thresholds=bool(superseded and superseded.moves_thresholds)
-        or any(change.field[0].startswith(_BEHIND_EVICTIONS) for change in review.changes),
+        tightened=tuple(sorted({*review.tightened, *(superseded.tightened if superseded else ())})),
+        retry=assignment.retry,
         surroundings=seen.surroundings,
         rescue=seen.kubelet.phase == "crashed",
     )
@@ -147,14 +163,17 @@ def decide(
 
 
 def decide_undo(state: State, review: Review) -> Decision:
-    """Undo a trial. `review` is of the way back, of which only the pods' part counts."""
+    """Undo a trial. `review` is of the way back, which must cost neither pods nor the kubelet."""
     assert state.trial
     assert state.trial.setback
-    objections = tuple(each for each in review.objections if each.pods)
+    objections = tuple(
+        each for each in review.objections if each.pods or each.reason in _NO_WAY_BACK
+    )
     if objections and state.trial.setback.kubelet_works:
         return Decision(state, error_of(objections))
     cost = {pod for each in objections if each.reason == "PodsAtRisk" for pod in each.pods}
-    return Decision(trials.undone(state, tuple(sorted(cost)), review.checkpoints))
+    restart = not (review.unchanged and state.trial.setback.kubelet_works)
+    return Decision(trials.undone(state, tuple(sorted(cost)), review.checkpoints, restart=restart))
 
 
 def requalified(
@@ -197,7 +216,7 @@ def _activated(state: State, assignment: Assignment, wanted: Checkpoint) -> Stat
 def _without_restart(
     state: State, seen: Observation, assignment: Assignment, wanted: Checkpoint
 ) -> State:
-    trial = state.trial
+    trial, earlier = state.trial, digest_of(state.active.drop_in)
     state = _activated(state, assignment, wanted)
     if trial is None:
         return trials.promoted(state.but(unchanged=True))
@@ -207,6 +226,7 @@ def _without_restart(
         soak=_soak(state, assignment),
         started_at=seen.date.replace(microsecond=0),
         watch=trial.watch.but(soaked=0, healthy_since=None),
+        drop_ins=(*trial.drop_ins[:1], *trial.drop_ins[1:][-_DROP_INS_REMEMBERED:], earlier),
     )
     return state.but(trial=trial)
 

@@ -7,11 +7,13 @@ import time
 
 import msgspec
 
-from kubedial.agent import change, durable
+from kubedial.agent import durable
+from kubedial.agent.health import hangs
 from kubedial.agent.host import Host
 from kubedial.agent.inspector import Inspector
 from kubedial.agent.install import this_node
 from kubedial.agent.kubelet import RUNTIME_FOLDER, Run
+from kubedial.agent.lookout import Lookout
 from kubedial.agent.loop import Agent
 from kubedial.agent.metrics import Metrics
 from kubedial.agent.news import events_of
@@ -20,7 +22,7 @@ from kubedial.agent.rebuild import rebuilt
 from kubedial.agent.state import State
 from kubedial.agent.store import CorruptStoreError, Store
 from kubedial.agent.systemd import Notifier
-from kubedial.agent.trial import remaining_soak
+from kubedial.agent.trial import awaits_repair, remaining_soak
 from kubedial.agent.uplink import Uplink
 from kubedial.api.nodeconfig import NodeConfigStatus, NodeKubeletConfig
 from kubedial.api.report import MAX_REPORTED_BYTES, Report, ReportedLayers
@@ -38,12 +40,13 @@ _STATUS_FILE = RUNTIME_FOLDER / "status.json"
 _CLOSE_WATCH = 0.2
 _CLOSE_WATCH_LASTS = 10
 _WATCH = 1
-_WHILE_DRIFTED = 5
+_WHILE_AMISS = 5
 _AT_REST = 60
 _FILE_CHECK = 1
 
 # How old the API server's word may be, and how long a turn waits for a newer one.
-_VIEW_AGE_IN_A_LONG_SOAK = 5
+_FRESH = 0.2
+_RECENT = 5
 _VIEW_WAIT_BEFORE_A_CHANGE = 3
 _VIEW_WAIT_IN_A_TRIAL = 0.5
 
@@ -52,7 +55,9 @@ def run(store: Store, metrics_address: Address | None, *, put_back: bool) -> Non
     notifier, metrics = Notifier(), Metrics()
     host = this_node(metrics.restarts.inc)
     with store.locked():
-        agent = Agent(_recovered(store, host), store, host, Inspector(host), put_back=put_back)
+        agent = Agent(
+            _recovered(store, host), store, host, Inspector(host), Lookout(host), put_back=put_back
+        )
         daemon = _Daemon(agent, store, host, metrics)
         serve(metrics_address, metrics.registry, daemon.checks)
         notifier.send("READY=1")
@@ -94,7 +99,6 @@ class _Daemon:
         self._agent, self._store, self._host, self._metrics = agent, store, host, metrics
         self._new_spec = threading.Event()
         self._uplink = Uplink(lambda: host.on_disk, self._new_spec.set)
-        self._awaits_certificate = False
         self._complaint = ""
         self._announced_run: Run | None = None
         self._seen_fingerprint: object = None
@@ -169,28 +173,31 @@ class _Daemon:
         return self._pause(seen)
 
     def _observe(self, config: NodeKubeletConfig | None) -> Observation:
-        state = self._agent.state
-        assignment = config.spec.assignment if config else None
-        changing = assignment is not None and not change.is_active(state, assignment)
-        if state.trial or changing:
-            now = time.monotonic()
-            remaining = remaining_soak(state.trial, now) if state.trial else None
-            calm = not changing and (remaining or 0) > _WATCH and not self._watching_closely(now)
-            self._uplink.refresh_view(
-                _VIEW_AGE_IN_A_LONG_SOAK if calm else 0,
-                with_certificate_requests=self._awaits_certificate,
-            )
-        seen = self._host.observe(state.last_known_good.drop_in)
-        self._awaits_certificate = seen.probes.awaits_certificate
-        cluster = None
-        if state.trial:
+        agent, uplink = self._agent, self._uplink
+        if config and config.metadata.generation != agent.status.observed_generation:
+            # A head start, so that the API server answers while we look at the node.
+            uplink.refresh_view(_FRESH, with_certificate_requests=False)
+        seen = self._host.observe(agent.state.last_known_good.drop_in)
+        seen = msgspec.structs.replace(seen, paused=self._store.paused)
+        asking = agent.has_a_question(seen, config)
+        if (age := _FRESH if asking else self._view_age(seen)) is None:
+            return seen
+        uplink.refresh_view(age, with_certificate_requests=seen.probes.awaits_certificate)
+        wait: float = _VIEW_WAIT_BEFORE_A_CHANGE
+        if agent.state.trial:
             # A dead kubelet is not kept waiting for an API server that may never answer.
-            cluster = self._uplink.view(
-                0 if seen.kubelet.phase == "crashed" else _VIEW_WAIT_IN_A_TRIAL
-            )
-        elif changing:
-            cluster = self._uplink.view(_VIEW_WAIT_BEFORE_A_CHANGE)
-        return msgspec.structs.replace(seen, cluster=cluster, paused=self._store.paused)
+            wait = 0 if seen.kubelet.phase == "crashed" else _VIEW_WAIT_IN_A_TRIAL
+        return msgspec.structs.replace(seen, cluster=uplink.view(wait))
+
+    def _view_age(self, seen: Observation) -> float | None:
+        """How old the API server's word may be. None if this turn has no use for it."""
+        agent = self._agent
+        if trial := agent.state.trial:
+            remaining = remaining_soak(trial, seen.now)
+            ending = remaining is not None and remaining <= _WATCH and agent.status.state == "Trial"
+            return _FRESH if ending or self._watching_closely(seen.now) else _RECENT
+        waiting = agent.status.state == "Held" or awaits_repair(agent.state)
+        return _RECENT if waiting else None
 
     def _watching_closely(self, now: float) -> bool:
         trial = self._agent.state.trial
@@ -202,7 +209,9 @@ class _Daemon:
             return _CLOSE_WATCH if self._watching_closely(now) else _WATCH
         if agent.unfinished or seen.kubelet.phase != "running" or not self._host.run:
             return _WATCH
-        return min(agent.recheck_at - now, _WHILE_DRIFTED if agent.status.drift else _AT_REST)
+        return min(
+            agent.recheck_at - now, _WHILE_AMISS if agent.status.drift or hangs(seen) else _AT_REST
+        )
 
     def _report(self) -> Report:
         on_disk = self._host.on_disk

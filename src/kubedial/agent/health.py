@@ -1,12 +1,13 @@
 """Is the kubelet well, and if it is not, what does that say of the change on trial? Pure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 
 import msgspec
 
 from kubedial.agent.observation import Cluster, Observation
 from kubedial.agent.state import Baseline, Trial
+from kubedial.api.core import Pod
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import MAX_LISTED, NodeError
 from kubedial.engine.review import listed
@@ -34,6 +35,11 @@ _REJECTIONS = (
     "SMTAlignment",
     "UnexpectedAdmission",
 )
+
+# A pod that fails by itself has no reason.
+_OTHER_ENDS = ("", "DeadlineExceeded", "Terminated", "NodeShutdown", "Preempting")
+_FOR_THE_NODE = ("The node ", "Pod was rejected")
+_REPLACING_IN_PLACE = ("DaemonSet", "StatefulSet")
 
 NODE_UNHEALTHY = "node-unhealthy"
 CONTACT_REASONS = ("LeaseNotRenewed", "NodeNotReady")
@@ -64,18 +70,26 @@ def _pod_fault(
     return Symptom(error, patience, blames, kubelet_works=True)
 
 
-def diagnose(trial: Trial, seen: Observation) -> Symptom | None:
-    """The gravest thing that is wrong during a trial, or None if the node is healthy."""
-    symptoms = _while_undoing(trial, seen) if trial.undone else _while_trying(trial, seen)
-    return next((each for each in symptoms if each.error.rule not in trial.acknowledged), None)
+def diagnose(trial: Trial, seen: Observation) -> list[Symptom]:
+    """What is wrong during a trial, up to the first cause that explains whatever follows it."""
+    if own := next(kubelet_symptoms(seen, trial.watch.replaced, trial.watch.began), None):
+        return [own]
+    found = []
+    for symptom in _while_undoing(trial, seen) if trial.undone else _while_trying(trial, seen):
+        if symptom.error.rule not in trial.acknowledged:
+            found.append(symptom)
+            if symptom.patience is None:
+                break
+    return found
 
 
 def _while_trying(trial: Trial, seen: Observation) -> Iterator[Symptom]:
-    yield from kubelet_symptoms(seen, trial.watch.replaced, trial.watch.began)
     if lost := trial.baseline.static_pods - seen.runtime.static_pods:
-        yield _pod_fault(
+        symptom = _pod_fault(
             "StaticPodLost", "static-pod-lost", "static pods stopped", lost, _FOR_A_STOPPED_POD
         )
+        # If that was the API server, nobody is left to let a waiting undo go ahead.
+        yield msgspec.structs.replace(symptom, kubelet_works=seen.cluster is not None)
     if seen.cluster is None:
         yield from _without_api(trial, seen)
         return
@@ -94,7 +108,6 @@ def _while_trying(trial: Trial, seen: Observation) -> Iterator[Symptom]:
 
 def _while_undoing(trial: Trial, seen: Observation) -> Iterator[Symptom]:
     """Last-known-good has to be free of the symptom that the change is accused of."""
-    yield from kubelet_symptoms(seen, trial.watch.replaced, trial.watch.began)
     if trial.setback and trial.setback.error.reason in CONTACT_REASONS:
         yield from contact_symptoms(seen, seen.cluster) if seen.cluster else (API_AWAY,)
 
@@ -132,6 +145,13 @@ def kubelet_symptoms(seen: Observation, replaced: str = "", since: float = 0) ->
         yield _fault("SecurePortBroken", message, _TO_START)
 
 
+def hangs(seen: Observation) -> bool:
+    """Whether a kubelet that has had its time to start does not answer."""
+    kubelet = seen.kubelet
+    had_time = kubelet.phase == "running" and seen.now - kubelet.changed_at > _TO_START
+    return had_time and bool(seen.probes.health_problem)
+
+
 def contact_symptoms(seen: Observation, cluster: Cluster) -> Iterator[Symptom]:
     """Whether the cluster hears from this run of the kubelet. A Node stays Ready long after."""
     lease = cluster.lease.spec if cluster.lease else None
@@ -151,7 +171,10 @@ def contact_symptoms(seen: Observation, cluster: Cluster) -> Iterator[Symptom]:
         why = "".join(
             each.message for each in cluster.node.status.conditions if each.type == "Ready"
         )
-        yield _fault("NodeNotReady", f"the Node is not Ready: {why}", _TO_BE_READY)
+        if "node is shutting down" in why:
+            yield _excuse("NodeShuttingDown", "the node is shutting down")
+        else:
+            yield _fault("NodeNotReady", f"the Node is not Ready: {why}", _TO_BE_READY)
 
 
 def _without_api(trial: Trial, seen: Observation) -> Iterator[Symptom]:
@@ -165,20 +188,42 @@ def _without_api(trial: Trial, seen: Observation) -> Iterator[Symptom]:
 
 
 def _lost_pods(trial: Trial, cluster: Cluster) -> Iterator[Symptom]:
-    # A pod that fails by itself has no reason, but for running past its deadline.
-    reasons = {
-        pod.full_name: pod.status.reason
+    pods = _and_replacements(trial.baseline.pods.keys(), trial.baseline, cluster)
+    if lost := [pod for pod in pods if _ended_by_the_kubelet(pod)]:
+        evicted_for = tuple(f"low on resource: {resource}" for resource in trial.tightened)
+        # Someone else's restart admits the pods afresh too, and we did not check for that one.
+        blames = not trial.watch.interruptions and any(
+            pod.status.reason.startswith(_REJECTIONS)
+            or any(words in pod.status.message for words in evicted_for)
+            for pod in lost
+        )
+        what = f"the kubelet ended pods ({listed(sorted({pod.status.reason for pod in lost}))})"
+        names = (pod.full_name for pod in lost)
+        yield _pod_fault("PodsLost", "pods-lost", what, names, 0, blames=blames)
+
+
+def _ended_by_the_kubelet(pod: Pod) -> bool:
+    status = pod.status
+    # A pod over a storage limit of its own is evicted too, with words that speak of that limit.
+    over_own_limit = status.reason == "Evicted" and not status.message.startswith(_FOR_THE_NODE)
+    return status.phase == "Failed" and status.reason not in _OTHER_ENDS and not over_own_limit
+
+
+def _and_replacements(uids: Collection[str], baseline: Baseline, cluster: Cluster) -> list[Pod]:
+    """A DaemonSet or StatefulSet deletes a pod that has failed at once, and makes another."""
+    gone = set(uids) - {pod.metadata.uid for pod in cluster.pods}
+    bereaved = {baseline.pods.get(uid, "") for uid in gone} - {""}
+    return [
+        pod
         for pod in cluster.pods
-        if pod.metadata.uid in trial.baseline.pods
-        and pod.status.phase == "Failed"
-        and pod.status.reason
-        not in ("", "DeadlineExceeded", "Terminated", "NodeShutdown", "Preempting")
-    }
-    if reasons:
-        causes = (*_REJECTIONS, "Evicted") if trial.moves_thresholds else _REJECTIONS
-        blames = any(reason.startswith(causes) for reason in reasons.values())
-        what = f"the kubelet ended pods ({listed(sorted(set(reasons.values())))})"
-        yield _pod_fault("PodsLost", "pods-lost", what, reasons, 0, blames=blames)
+        if pod.metadata.uid in uids
+        or (pod.metadata.uid not in baseline.pods and _controller_of(pod) in bereaved)
+    ]
+
+
+def _controller_of(pod: Pod) -> str:
+    owners = pod.metadata.owner_references
+    return next((each.uid for each in owners if each.kind in _REPLACING_IN_PLACE), "")
 
 
 def _missing_devices(baseline: Baseline, seen: Observation) -> Iterator[Symptom]:
@@ -192,9 +237,8 @@ def _missing_devices(baseline: Baseline, seen: Observation) -> Iterator[Symptom]
 def _unready_pods(baseline: Baseline, cluster: Cluster) -> Iterator[Symptom]:
     unready = [
         pod.full_name
-        for pod in cluster.pods
-        if pod.metadata.uid in baseline.ready_pods
-        and not (pod.ready or pod.ended or pod.metadata.deletion_timestamp)
+        for pod in _and_replacements(baseline.ready_pods, baseline, cluster)
+        if not (pod.ready or pod.ended or pod.metadata.deletion_timestamp)
     ]
     if unready:
         yield _pod_fault("PodsNotReady", "pods-not-ready", "pods are not ready", unready, _FOR_PODS)
@@ -207,7 +251,7 @@ def baseline_of(seen: Observation, superseded: Baseline | None = None) -> Baseli
     staying = [pod for pod in pods if not pod.metadata.deletion_timestamp]
     lasting = {pod.full_name for pod in staying if pod.spec.restart_policy == "Always"}
     return Baseline(
-        pods={pod.metadata.uid: pod.full_name for pod in staying},
+        pods={pod.metadata.uid: _controller_of(pod) for pod in staying},
         ready_pods=owed.ready_pods | {pod.metadata.uid for pod in staying if pod.ready},
         lasting_pods=seen.runtime.pods & lasting,
         static_pods=owed.static_pods | seen.runtime.static_pods,

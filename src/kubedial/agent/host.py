@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import msgspec
 
 from kubedial.agent import durable, systemd
 from kubedial.agent.kubelet import Run, Setup, Tracker, effective_of, stamp_of
-from kubedial.agent.lastwords import last_words
+from kubedial.agent.lastwords import last_words, secrets_in
 from kubedial.agent.observation import Kubelet, Observation, Probes, Runtime
 from kubedial.agent.probes import probe, root_folder
 from kubedial.agent.runtime import cgroup_driver, observe_runtime
@@ -28,14 +28,6 @@ _FALLBACK = ".kubedial-fallback"
 _MARKER = "kubedial-joined"
 
 
-def secrets_in(config: Effective) -> Iterator[str]:
-    """Every value that any layer gave a secret field."""
-    for path, settings in config.history.items():
-        if path[0] in ("staticPodURLHeader", "staticPodURL"):
-            for value in (setting.value for setting in settings if setting.value):
-                yield from map(str, value) if isinstance(value, list | tuple) else (str(value),)
-
-
 class Host:
     """Its attributes describe the node as of the latest `observe`."""
 
@@ -48,6 +40,7 @@ class Host:
         self._tracker = Tracker()
         self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._last_words = ("", "")
+        self._last_seen: tuple[Kubelet, int] | None = None
         self.refresh()
 
     def refresh(self) -> None:
@@ -87,6 +80,7 @@ class Host:
         crashed = kubelet.phase == "crashed"
         # Not from the layers: the file is ours to keep even if the kubelet has lost its flag.
         drop_in = read_file(str(self.drop_in_path)).content.decode(errors="replace")
+        ours_edited = run is not None and str(self.drop_in_path) in run.edited_since
         credentials = stamp_of(on_disk.kubeconfig)
         return Observation(
             now=now,
@@ -99,9 +93,7 @@ class Host:
             binary=digest_of(on_disk.version, stamp_of(on_disk.program)),
             surroundings=digest_of(on_disk.version, repr(with_drop_in(on_disk.layers, None))),
             drop_in=drop_in,
-            runs_drop_in=run is not None
-            and run.setup.drop_in == drop_in
-            and str(self.drop_in_path) not in run.edited_since,
+            loaded_drop_in=run.setup.drop_in if run and not ours_edited else None,
             stale_checkpoints=stale_checkpoints(self.config, self.facts()) if crashed else (),
             probes=probe(self.config) if run else Probes(finished_starting=False),
             runtime=self._runtime(last_known_good),
@@ -161,20 +153,33 @@ class Host:
         unit = self.unit
         phase = systemd.phase_of(unit)
         age = now - unit.seconds("ExecMainStartTimestampMonotonic")
-        return Kubelet(
+        kubelet = Kubelet(
             phase=phase,
             run=unit["InvocationID"],
             changed_at=unit.seconds("StateChangeTimestampMonotonic"),
             started_at=date - timedelta(seconds=age),
-            last_words=self._why_it_crashed() if phase == "crashed" else "",
+            last_words=self._why_it_crashed(unit["InvocationID"]) if phase == "crashed" else "",
+        )
+        return self._missed_crash(kubelet) or kubelet
+
+    def _missed_crash(self, kubelet: Kubelet) -> Kubelet | None:
+        """A unit that restarts at once can crash and be back between two looks."""
+        last_seen, restarts = self._last_seen, self.unit.number("NRestarts")
+        self._last_seen = (kubelet, restarts)
+        if last_seen is None or kubelet.phase != "running" or restarts <= last_seen[1]:
+            return None
+        earlier = last_seen[0]
+        if earlier.phase != "running" or not systemd.has_crashed(earlier.run):
+            return None
+        words = self._why_it_crashed(earlier.run)
+        return msgspec.structs.replace(
+            earlier, phase="crashed", changed_at=kubelet.changed_at, last_words=words
         )
 
-    def _why_it_crashed(self) -> str:
-        unit = self.unit
-        if self._last_words[0] != unit["InvocationID"]:
-            words = last_words(systemd.output_of(unit), secrets_in(self.config))
-            silent = f"it printed nothing (systemd: {unit['Result']}). See: journalctl -u kubelet"
-            self._last_words = (unit["InvocationID"], words or silent)
+    def _why_it_crashed(self, run: str) -> str:
+        if self._last_words[0] != run:
+            words = last_words(systemd.output_of(run), secrets_in(self.config))
+            self._last_words = (run, words or "it printed nothing. See: journalctl -u kubelet")
         return self._last_words[1]
 
     def _runtime(self, last_known_good: str | None) -> Runtime:

@@ -130,7 +130,7 @@ def _add_config_dir(host: Host, say: Say) -> None:
         _remove_config_dir()
         systemctl("daemon-reload")
 
-    with _reverting(host, revert) as restart:
+    with _reverting(host, revert, say) as restart:
         durable.make_folder(Path(DEFAULT_FOLDER))
         durable.write(_KUBELET_DROP_IN, text.encode(), 0o644)
         systemctl("daemon-reload")
@@ -150,23 +150,24 @@ def _add_config_dir(host: Host, say: Say) -> None:
 
 
 def _return_to_local(host: Host, say: Say, *, force: bool) -> None:
-    seen = host.observe()
+    seen, inspector = host.observe(), Inspector(host)
     active = (checkpoint_in(seen.drop_in) or LOCAL).values
-    verdict = Review(unchanged=seen.kubelet.phase == "stopped")
-    if seen.kubelet.phase != "stopped":
-        # When the kubelet is down, the node comes first.
-        checked = seen.kubelet.phase == "running" and not force
+    set_aside = inspector.checkpoints(active, {}, seen)
+    if seen.kubelet.phase == "stopped":
+        host.put("")
+        host.restart(set_aside)  # It stays stopped, but will not trip over those later.
+        return
+    verdict = inspector.judge(active, {}, seen)
+    # When the kubelet is down, the node comes first.
+    if seen.kubelet.phase == "running" and not (force or verdict.unchanged):
         fix = " Or pass --force, to go ahead regardless."
-        verdict = Inspector(host).judge(
-            active, {}, _with_cluster(host, seen, fix) if checked else seen
-        )
-        if checked:
-            _require_safe(verdict, fix)
-    with _reverting(host, lambda: host.put(seen.drop_in), insist=force) as restart:
+        _require_safe(inspector.judge(active, {}, _with_cluster(host, seen, fix)), fix)
+    insist = force or seen.kubelet.phase != "running"
+    with _reverting(host, lambda: host.put(seen.drop_in), say, insist=insist) as restart:
         host.put("")
         if not verdict.unchanged:
-            say("restarting the kubelet on its local configuration; pods keep running")
-            restart(verdict.checkpoints)
+            say("restarting the kubelet on its local configuration")
+            restart(set_aside)
 
 
 def _with_cluster(host: Host, seen: Observation, fix: str = "") -> Observation:
@@ -190,15 +191,17 @@ def _require_safe(verdict: Review, fix: str) -> None:
 
 @contextlib.contextmanager
 def _reverting(
-    host: Host, revert: Callable[[], None], *, insist: bool = False
+    host: Host, revert: Callable[[], None], say: Say, *, insist: bool = False
 ) -> Iterator[Callable[[tuple[str, ...]], None]]:
     """Gives a checked restart. If anything goes wrong, Ctrl-C included, the block is undone."""
     restarts: list[tuple[str, ...]] = []
 
     def restart(set_aside: tuple[str, ...]) -> None:
         restarts.append(set_aside)
-        was_running = host.run is not None
-        if (problem := _restart(host, set_aside)) and was_running and not insist:
+        problem = _restart(host, set_aside)
+        if problem and insist:
+            say(f"warning: the kubelet does not work on its local configuration: {problem}")
+        elif problem:
             raise KubedialError(
                 f"the kubelet did not come back: {problem}",
                 "The change has been undone. See: journalctl -u kubelet",

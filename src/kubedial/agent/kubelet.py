@@ -12,7 +12,7 @@ import msgspec
 
 from kubedial.agent import durable
 from kubedial.agent.state import Record
-from kubedial.engine.dropin import drop_in_path
+from kubedial.engine.dropin import Values, drop_in_path, drop_in_text, with_drop_in
 from kubedial.engine.effective import Effective
 from kubedial.engine.flags import flag_value
 from kubedial.engine.layers import Layers
@@ -49,6 +49,15 @@ class Setup(Record, frozen=True, kw_only=True):
         """Empty for a kubelet without an API server."""
         path = flag_value(self.layers.flags, "kubeconfig")
         return str(Path(self.layers.working_directory, path)) if path else ""
+
+    def with_values(self, values: Values) -> "Setup":
+        """The same, with these in our drop-in."""
+        if not (values or self.layers.drop_ins):
+            return self
+        return self.but(layers=with_drop_in(self.layers, drop_in_text(values) if values else None))
+
+    def loaded_with(self, values: Values) -> Effective:
+        return effective_of(self.with_values(values).layers, self.release)
 
     def paths(self) -> Iterator[str]:
         if self.layers.config:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from kubedial.engine.effective import Effective
 from kubedial.engine.redaction import REDACTED
 
 _KLOG = re.compile(r"(?P<level>[IWEF])\d{4} [\d:.]+ +\d+ \S+\] (?P<text>.*)")
@@ -22,6 +23,14 @@ def last_words(output: str, secrets: Iterable[str] = ()) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         words = words.replace(secret, REDACTED)
     return " ".join(words.split())[:_LONGEST]
+
+
+def secrets_in(config: Effective) -> Iterator[str]:
+    """Every value that any layer gave a secret field."""
+    for path, settings in config.history.items():
+        if path[0] in ("staticPodURLHeader", "staticPodURL"):
+            for value in (setting.value for setting in settings if setting.value):
+                yield from map(str, value) if isinstance(value, list | tuple) else (str(value),)
 
 
 def _ranked(line: str) -> tuple[int, str]:

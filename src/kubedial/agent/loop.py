@@ -70,6 +70,8 @@ class Inspector(Protocol):
     def requalify(self, checkpoint: Checkpoint) -> Checkpoint:
         """The same, less whatever would stop the present kubelet binary."""
 
+
+class Lookout(Protocol):
     def unapplied(self, state: State) -> tuple[Unapplied, ...]:
         """The active values that the kubelet does not use."""
 
@@ -81,7 +83,14 @@ class Agent:
     """Each step is stored before it is taken and can be taken twice, so a crash loses none."""
 
     def __init__(
-        self, state: State, store: Store, host: Host, inspector: Inspector, *, put_back: bool = True
+        self,
+        state: State,
+        store: Store,
+        host: Host,
+        inspector: Inspector,
+        lookout: Lookout,
+        *,
+        put_back: bool = True,
     ) -> None:
         """Without `put_back`, an edit to our drop-in outside a trial is only reported."""
         self._put_back = put_back
@@ -92,6 +101,7 @@ class Agent:
         """When a hold is due to be checked again."""
         self._stored: State | None = None
         self._store, self._host, self._inspector = store, host, inspector
+        self._lookout = lookout
         self._spec = NodeConfigSpec()
         self._hold: NodeError | None = None
         self._held_on: object = None
@@ -102,6 +112,14 @@ class Agent:
         """Whether another turn has work even if neither the node's files nor the spec change."""
         state = self.state
         return state.restart_due or self._stored != state or trials.awaits_repair(state)
+
+    def has_a_question(self, seen: Observation, config: NodeKubeletConfig | None) -> bool:
+        """Whether a turn now would review an assignment, and so needs the pods as they are."""
+        if config is None:
+            return False
+        spec = change.for_this_node(config.spec, self.state, seen)
+        due = self._held_on is None or config.spec != self._spec or seen.now >= self.recheck_at
+        return due and change.to_review(self.state, spec, seen) is not None
 
     def turn(self, seen: Observation, config: NodeKubeletConfig | None) -> None:
         """`config` is None while it is missing or unknown, which means: keep what runs."""
@@ -120,7 +138,7 @@ class Agent:
             self._decide(seen, spec)
         self._remember()
         if not seen.paused:
-            self._act(seen)
+            self._act(seen, spec)
         # A new process takes its transition times from the status that the last one left.
         first = config is not None and not self.status.observed_generation
         self.status = status_of(
@@ -130,7 +148,7 @@ class Agent:
             generation=config.metadata.generation if config else 0,
             hold=self._hold,
             unapplied=(
-                *self._inspector.unapplied(self.state),
+                *self._lookout.unapplied(self.state),
                 *change.without_a_variant(self._spec, seen),
             ),
             drift=drift,
@@ -140,7 +158,7 @@ class Agent:
     def _drift(self, seen: Observation) -> tuple[Drift, ...]:
         put_back = self._put_back and not seen.paused
         try:
-            return tuple(self._inspector.drift(self.state, seen, put_back=put_back))
+            return tuple(self._lookout.drift(self.state, seen, put_back=put_back))
         except Exception:
             # Reporting must never stand between a dead kubelet and its undo.
             log.exception("cannot look for drift")
@@ -153,7 +171,8 @@ class Agent:
                 self.state = self.state.but(credentials=seen.credentials)
         if seen.binary != self.state.binary:
             active = self._inspector.requalify(self.state.active)
-            good = self._inspector.requalify(self.state.last_known_good)
+            good = self.state.last_known_good
+            good = active if good == self.state.active else self._inspector.requalify(good)
             self.state = change.requalified(self.state, seen, active, good)
         self.state = state = trials.supervise(self.state, seen, frozen=change.is_frozen(spec, seen))
 
@@ -227,7 +246,7 @@ class Agent:
         except OSError as error:
             self._hold = self._hold or _unwritable(error)
 
-    def _act(self, seen: Observation) -> None:
+    def _act(self, seen: Observation, spec: NodeConfigSpec) -> None:
         state = self.state
         try:
             ours = state.trial or state.restart_due or state.active.drop_in != self._written
@@ -240,6 +259,10 @@ class Agent:
                 self._host.restart(state.trial.checkpoints if state.trial else ())
                 self.state = trials.restarted(state, seen)
                 self._remember()
+            if spec.assignment and change.is_active(state, spec.assignment):
+                # They may have gone with a lost store, or been edited.
+                revisions = spec.assignment.revisions
+                self._store.unpack(r for r in revisions if r.files_folder in state.active.content)
         except OSError as error:
             self._hold = _unwritable(error)
 

@@ -74,8 +74,8 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
     """Changes with that kubelet's release, and with any layer but ours."""
     drop_in: str
     """Our file as it is on disk. Empty if there is none."""
-    runs_drop_in: bool = True
-    """Whether the kubelet is known to have started on that very file."""
+    loaded_drop_in: str | None = None
+    """Our file as the running kubelet read it. None if that is not known."""
     stale_checkpoints: tuple[str, ...] = ()
     """After a crash, the kubelet's state files that its configuration does not accept."""
     probes: Probes = msgspec.field(default_factory=Probes)

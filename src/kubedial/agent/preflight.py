@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from kubedial.agent.kubelet import RUNTIME_FOLDER, Setup, effective_of
+from kubedial.agent.lastwords import last_words, secrets_in
 from kubedial.engine.flags import FLAG_DEFAULTS, flag_value
 from kubedial.engine.layers import Layers
 
@@ -16,16 +18,18 @@ _STOPPED_AT_LOCK = "unable to acquire file lock"
 _TIMEOUT = 10
 
 
-def objection_of(kubelet: str, layers: Layers, scratch: Path) -> str | None:
-    """What the binary printed if it refuses the layers. None if it does not, or cannot be asked."""
-    if "--" in layers.flags:
-        return None  # Our flags would be no flags.
+def objection_of(setup: Setup) -> str | None:
+    """Why the binary refuses its layers. None if it does not, or cannot be asked."""
+    layers = setup.layers
+    if layers.drop_ins is None or "--" in layers.flags:  # After that, ours would be no flags.
+        return None
     try:
-        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=scratch) as name:
-            return _ask(kubelet, layers, Path(name))
+        RUNTIME_FOLDER.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=RUNTIME_FOLDER) as name:
+            output = _ask(setup.program, layers, Path(name))
     except (OSError, subprocess.TimeoutExpired):
         return None
+    return output and last_words(output, secrets_in(effective_of(layers, setup.release)))
 
 
 def _ask(kubelet: str, layers: Layers, folder: Path) -> str | None:

@@ -25,6 +25,7 @@ def rebuilt(seen: Observation, fallback: str | None, damage: str) -> State:
         soak=parse_duration(Assignment(revisions=()).soak) / SECOND,
         started_at=seen.date.replace(microsecond=0),
         watch=new_watch(seen),
+        surroundings=seen.surroundings,
     )
     return State(
         assigned=active.label.assignment,
@@ -32,7 +33,7 @@ def rebuilt(seen: Observation, fallback: str | None, damage: str) -> State:
         last_known_good=good,
         trial=trial,
         # The store may have been lost between writing the file and restarting the kubelet.
-        restart_due=not seen.runs_drop_in,
+        restart_due=seen.loaded_drop_in != active.drop_in,
         damage=damage,
     )
 

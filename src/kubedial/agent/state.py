@@ -69,7 +69,7 @@ class Baseline(Record, frozen=True, kw_only=True):
     """What ran before a restart, and so must run after it."""
 
     pods: dict[str, str] = msgspec.field(default_factory=dict)
-    """Names, by UID."""
+    """By UID, the UID of each pod's DaemonSet or StatefulSet, if it has one."""
     ready_pods: frozenset[str] = frozenset()
     """By UID."""
     lasting_pods: frozenset[str] = frozenset()
@@ -94,7 +94,10 @@ class Watch(Record, frozen=True, kw_only=True):
     soaked: float = 0
     """Healthy time before `healthy_since`."""
     healthy_since: float | None = None
-    unwell_since: float | None = None
+    unwell_since: dict[str, float] = msgspec.field(default_factory=dict)
+    """For each symptom that shows, by its reason."""
+    down_since: float | None = None
+    """Since when the kubelet itself has been unwell, in one way or another."""
     trouble: NodeError | None = None
     """Why the clock is stopped, where that is more than an ordinary start."""
 
@@ -118,8 +121,11 @@ class Trial(Record, frozen=True, kw_only=True):
     acknowledged: tuple[str, ...] = ()
     checkpoints: tuple[str, ...] = ()
     """The kubelet's state files to set aside, on the way back too."""
-    moves_thresholds: bool = False
-    """Whether the change could cause an eviction."""
+    tightened: tuple[str, ...] = ()
+    """The resources for which the change could cause an eviction."""
+    drop_ins: tuple[str, ...] = ()
+    """Digests of our earlier files in this trial that set the same values as the active one."""
+    retry: str = ""
     surroundings: str = ""
     """The node's other layers when it began."""
     rescue: bool = False

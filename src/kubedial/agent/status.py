@@ -6,6 +6,7 @@ from datetime import timedelta
 import msgspec
 
 from kubedial.agent.change import failure_of, is_active, is_frozen
+from kubedial.agent.health import hangs
 from kubedial.agent.observation import Observation
 from kubedial.agent.state import State, Trial
 from kubedial.agent.trial import remaining_soak
@@ -135,10 +136,12 @@ def _conditions(
     yield condition("Ready", promoted, standing.value, error.message if error else "")
     kubelet = seen.kubelet
     # A restart is not worth two transitions.
-    up = kubelet.phase in ("running", "starting")
-    yield condition(
-        "KubeletHealthy", up, "Running" if up else kubelet.phase.capitalize(), kubelet.last_words
-    )
+    if kubelet.phase not in ("running", "starting"):
+        yield condition("KubeletHealthy", False, kubelet.phase.capitalize(), kubelet.last_words)
+    elif hangs(seen):
+        yield condition("KubeletHealthy", False, "Unresponsive", seen.probes.health_problem)
+    else:
+        yield condition("KubeletHealthy", True, "Running")
     if drift:
         yield condition("Drifted", True, drift[0].kind, drift[0].message)
     else:

@@ -40,18 +40,25 @@ def restart_kubelet() -> None:
         systemctl("try-restart", "--no-block", KUBELET)
 
 
-def output_of(unit: Unit) -> str:
-    """The end of what the unit's latest run printed."""
+def output_of(run: str) -> str:
+    """The end of what one run of a unit printed."""
+    return _journal(f"_SYSTEMD_INVOCATION_ID={run}")
+
+
+def has_crashed(run: str) -> bool:
+    """Whether systemd has logged that a run ended in a crash."""
+    return bool(_journal(f"INVOCATION_ID={run}", *(f"UNIT_RESULT={each}" for each in _CRASHES)))
+
+
+def _journal(*matches: str) -> str:
     journal = ("journalctl", "--no-pager", "--quiet")
-    query = (f"_SYSTEMD_INVOCATION_ID={unit['InvocationID']}", "--all", "--output=cat")
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         # The last line may still be on its way to the journal.
         subprocess.run([*journal, "--sync"], capture_output=True, timeout=1, check=False)
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        argv = [*journal, *query, f"--lines={_JOURNAL_LINES}"]
-        return subprocess.run(argv, capture_output=True, timeout=2, check=False).stdout.decode(
-            errors="replace"
-        )
+        argv = [*journal, *matches, "--all", "--output=cat", f"--lines={_JOURNAL_LINES}"]
+        done = subprocess.run(argv, capture_output=True, timeout=2, check=False)
+        return done.stdout.decode(errors="replace")
     return ""
 
 

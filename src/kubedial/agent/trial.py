@@ -1,8 +1,16 @@
 """From a restart to a verdict: promote, wait, or undo. Pure: state in, state out."""
 
-from kubedial.agent.health import Symptom, contact_symptoms, diagnose, kubelet_symptoms
+from msgspec.structs import replace
+
+from kubedial.agent.health import (
+    CONTACT_REASONS,
+    Symptom,
+    contact_symptoms,
+    diagnose,
+    kubelet_symptoms,
+)
 from kubedial.agent.observation import Observation
-from kubedial.agent.state import Failure, Setback, State, Trial, Watch
+from kubedial.agent.state import Failure, Setback, State, Trial, Watch, digest_of
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import MAX_LISTED, NodeError, NodeState
 from kubedial.engine.review import listed
@@ -12,7 +20,10 @@ SHORTEST_SOAK = 2
 
 _MOST_INTERRUPTIONS = 3
 _MORE_PATIENCE_AFTER_AN_OUTAGE = 120
+_LONGEST_OUTAGE = 180
+"""However a kubelet's symptoms take turns, as when it is killed each time that it starts."""
 _FAILURES_REMEMBERED = 16
+_PASSING = ("PodsNotReady", "DevicesMissing", "StaticPodLost")
 
 # Every start shows symptoms at first. Only one that lasts this long is worth a status write.
 _WORTH_TELLING_AFTER = 5
@@ -26,7 +37,9 @@ def resumed(state: State) -> State:
     """The state as a new agent process takes it up. Time that nobody watched counts for nothing."""
     if state.trial is None:
         return state
-    return _watching(state, state.trial.watch.but(healthy_since=None, unwell_since=None))
+    return _watching(
+        state, state.trial.watch.but(healthy_since=None, unwell_since={}, down_since=None)
+    )
 
 
 def restarted(state: State, seen: Observation) -> State:
@@ -47,18 +60,18 @@ def supervise(state: State, seen: Observation, *, frozen: bool) -> State:
     if state.restart_due:
         return state
     trial = _following(state.trial, seen)
-    if _needs_another_restart(state, trial, seen):
+    if _checkpoint_came_back(trial, seen):
         trial = trial.but(watch=trial.watch.but(interruptions=trial.watch.interruptions + 1))
         return state.but(trial=trial, restart_due=True)
-    symptom = diagnose(trial, seen)
-    trial = trial.but(watch=_clocked(trial.watch, symptom, seen))
-    overdue = symptom if symptom and _is_overdue(symptom, trial.watch, seen.now) else None
+    symptoms = diagnose(trial, seen)
+    trial = trial.but(watch=_clocked(trial.watch, symptoms, seen))
+    overdue = _overdue(symptoms, trial.watch, seen.now)
     state = state.but(trial=trial)
     if trial.undone:
-        return state if symptom and not overdue else _concluded(state, trial, overdue)
-    if setback := _setback(trial, overdue, seen):
-        return state.but(trial=trial.but(setback=setback))
-    if not frozen and not symptom and remaining_soak(trial, seen.now) == 0:
+        return state if symptoms and not overdue else _concluded(state, trial, overdue)
+    setback = _setback(state, trial, symptoms, overdue, seen)
+    state = state.but(trial=trial.but(setback=setback))
+    if not (setback or frozen or symptoms) and remaining_soak(trial, seen.now) == 0:
         return promoted(state)
     return state
 
@@ -67,7 +80,9 @@ def promoted(state: State) -> State:
     return state.but(last_known_good=state.active, trial=None, damage="")
 
 
-def undone(state: State, cost: tuple[str, ...], checkpoints: tuple[str, ...]) -> State:
+def undone(
+    state: State, cost: tuple[str, ...], checkpoints: tuple[str, ...], *, restart: bool
+) -> State:
     """Return to last-known-good, at the `cost` of these pods."""
     assert state.trial
     assert state.trial.setback
@@ -84,7 +99,7 @@ def undone(state: State, cost: tuple[str, ...], checkpoints: tuple[str, ...]) ->
         checkpoints=tuple(sorted({*state.trial.checkpoints, *checkpoints})),
         watch=state.trial.watch.but(interruptions=0),
     )
-    return state.but(active=state.last_known_good, trial=trial, restart_due=True)
+    return state.but(active=state.last_known_good, trial=trial, restart_due=restart)
 
 
 def remembering(state: State, failure: Failure) -> State:
@@ -122,10 +137,14 @@ def _following(trial: Trial, seen: Observation) -> Trial:
             reached_api=watch.reached_api,
             soaked=watch.soaked,
         )
-        # A reboot stops every pod, and without the API server only static ones come back.
-        return trial.but(watch=watch, baseline=trial.baseline.but(lasting_pods=frozenset()))
+        # A reboot stops every pod, and fails some, such as those whose devices are late.
+        baseline = trial.baseline.but(pods={}, lasting_pods=frozenset())
+        setback = trial.setback
+        if setback and setback.error.reason != "KubeletCrashed":
+            setback = setback.but(blames=False)  # It may have been the shutdown that we saw.
+        return trial.but(watch=watch, baseline=baseline, setback=setback)
     if watch.run and seen.kubelet.run != watch.run:
-        watch = watch.but(run="", interruptions=watch.interruptions + 1)
+        watch = watch.but(run="", unwell_since={}, interruptions=watch.interruptions + 1)
     if not any(kubelet_symptoms(seen, watch.replaced)):
         watch = watch.but(run=seen.kubelet.run)
         if seen.cluster and not any(contact_symptoms(seen, seen.cluster)):
@@ -133,60 +152,87 @@ def _following(trial: Trial, seen: Observation) -> Trial:
     return trial.but(watch=watch)
 
 
-def _needs_another_restart(state: State, trial: Trial, seen: Observation) -> bool:
-    """Whether the kubelet may have started on something other than what we are judging."""
-    if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
-        return False
-    # The outgoing kubelet can write its checkpoint again after we have set it aside.
-    raced = seen.kubelet.run != trial.watch.replaced and any(
-        name in trial.checkpoints for name in seen.stale_checkpoints
+def _checkpoint_came_back(trial: Trial, seen: Observation) -> bool:
+    """The outgoing kubelet can write its checkpoint again after we have set it aside."""
+    return (
+        trial.watch.interruptions < _MOST_INTERRUPTIONS
+        and seen.kubelet.run != trial.watch.replaced
+        and any(name in trial.checkpoints for name in seen.stale_checkpoints)
     )
-    return raced or seen.drop_in != state.active.drop_in
 
 
-def _clocked(watch: Watch, symptom: Symptom | None, seen: Observation) -> Watch:
-    """Run the soak's clock while the node is healthy, and that of our patience while it is not."""
+def _clocked(watch: Watch, symptoms: list[Symptom], seen: Observation) -> Watch:
+    """Run the soak's clock while the node is healthy, and one for each symptom while it is not."""
     now = seen.now
-    if symptom is None:
+    if not symptoms:
         since = now if watch.healthy_since is None else watch.healthy_since
-        return watch.but(healthy_since=since, unwell_since=None, trouble=None)
+        return watch.but(healthy_since=since, unwell_since={}, down_since=None, trouble=None)
+    first = symptoms[0]
     if watch.healthy_since is not None:
         watch = watch.but(soaked=watch.soaked + now - watch.healthy_since, healthy_since=None)
-        if symptom.error.reason == "NodeNotReady":
+        if first.error.reason == "NodeNotReady":
             # A kubelet that reports too seldom is given up again and again, but never for long.
             watch = watch.but(interruptions=watch.interruptions + 1)
-    if symptom.patience is None:
-        return watch.but(unwell_since=None, disturbed=True, trouble=symptom.error)
-    since = now if watch.unwell_since is None else watch.unwell_since
-    lasting = now - since >= _WORTH_TELLING_AFTER
-    return watch.but(unwell_since=since, trouble=symptom.error if lasting else None)
+    timed = [each for each in symptoms if each.patience is not None]
+    clocks = {each.error.reason: watch.unwell_since.get(each.error.reason, now) for each in timed}
+    down = any(not each.kubelet_works for each in timed)
+    excused = first.patience is None
+    lasting = excused or now - clocks[first.error.reason] >= _WORTH_TELLING_AFTER
+    return watch.but(
+        unwell_since=clocks,
+        down_since=(now if watch.down_since is None else watch.down_since) if down else None,
+        disturbed=watch.disturbed or excused,
+        trouble=first.error if lasting else None,
+    )
 
 
-def _is_overdue(symptom: Symptom, watch: Watch, now: float) -> bool:
-    if symptom.patience is None or watch.unwell_since is None:
-        return False
-    extra = _MORE_PATIENCE_AFTER_AN_OUTAGE if watch.disturbed and symptom.patience else 0
-    return now - watch.unwell_since >= symptom.patience + extra
+def _overdue(symptoms: list[Symptom], watch: Watch, now: float) -> Symptom | None:
+    """The symptom that has outlasted our patience. A node that is lost comes before its pods."""
+    extra = _MORE_PATIENCE_AFTER_AN_OUTAGE if watch.disturbed else 0
+    for symptom in sorted(symptoms, key=lambda each: each.kubelet_works):
+        if symptom.patience is None:
+            continue
+        if now - watch.unwell_since[symptom.error.reason] >= (
+            symptom.patience and symptom.patience + extra
+        ):
+            return symptom
+        if watch.down_since is not None and now - watch.down_since >= _LONGEST_OUTAGE + extra:
+            return replace(symptom, blames=False)
+    return None
 
 
-def _setback(trial: Trial, overdue: Symptom | None, seen: Observation) -> Setback | None:
-    # The first reason stands while an undo waits for pods, unless the kubelet stops working.
-    if trial.setback and not (
-        trial.setback.kubelet_works and overdue and not overdue.kubelet_works
-    ):
-        return trial.setback
+def _setback(
+    state: State, trial: Trial, symptoms: list[Symptom], overdue: Symptom | None, seen: Observation
+) -> Setback | None:
+    # While an undo waits, the first reason stands, unless it passes or the kubelet stops working.
+    standing = trial.setback
+    if standing and standing.kubelet_works:
+        passed = standing.error.reason in _PASSING and not symptoms
+        standing = None if passed or (overdue and not overdue.kubelet_works) else standing
+    if standing:
+        return standing
     if overdue:
         # After someone else's edit, even a last-known-good that works would prove nothing.
-        blames = overdue.blames and seen.surroundings == trial.surroundings
+        untouched = (seen.surroundings, seen.drop_in) == (trial.surroundings, state.active.drop_in)
+        blames = overdue.blames and untouched
         return Setback(error=overdue.error, blames=blames, kubelet_works=overdue.kubelet_works)
-    if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
-        message = (
-            f"the trial was interrupted {trial.watch.interruptions} times, "
-            "by reboots, restarts or the Node turning NotReady"
-        )
+    if message := _why_it_proves_nothing(state, trial, seen):
         error = NodeError(reason="Interrupted", message=message)
         return Setback(error=error, blames=False, kubelet_works=True)
     return None
+
+
+def _why_it_proves_nothing(state: State, trial: Trial, seen: Observation) -> str:
+    if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
+        return (
+            f"the trial was interrupted {trial.watch.interruptions} times, "
+            "by reboots, restarts or the Node turning NotReady"
+        )
+    loaded = seen.loaded_drop_in
+    swapped = loaded not in (None, state.active.drop_in) and digest_of(loaded) not in trial.drop_ins
+    if swapped and seen.kubelet.run != trial.watch.replaced:
+        return "the kubelet was started without our drop-in as we wrote it"
+    return ""
 
 
 def _concluded(state: State, trial: Trial, persisting: Symptom | None) -> State:
@@ -210,6 +256,9 @@ def _concluded(state: State, trial: Trial, persisting: Symptom | None) -> State:
 def _after_repair(state: State, seen: Observation) -> State:
     """Once a faulty node works again, a change that it never really tried gets its turn."""
     if not awaits_repair(state) or any(kubelet_symptoms(seen)):
+        return state
+    cut_off = any(_is_node_fault(f) and f.error.reason in CONTACT_REASONS for f in state.failures)
+    if cut_off and (seen.cluster is None or any(contact_symptoms(seen, seen.cluster))):
         return state
     message = "the trial ended in a fault of the node, which has since recovered"
     recovered = NodeError(reason="NodeRecovered", message=message)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from kubedial.engine.dropin import DEFAULT_FOLDER
+from kubedial.sources.units import settings_in
 
 _NOTICE = "# Written by `kubedial agent install`, and removed by `kubedial agent uninstall`.\n"
 _FLAG = f"--config-dir={DEFAULT_FOLDER}"
@@ -41,9 +42,8 @@ def extending_variable(value: str) -> str:
 
 def extending_command(definitions: Iterable[str]) -> str:
     """A drop-in for any other unit, from the text of its files in the order that they are read."""
-    lines = re.sub(r"\\\n", " ", re.sub(r"(?m)^[ \t]*[#;].*\n", "", "\n".join(definitions) + "\n"))
-    commands = re.findall(r"(?m)^[ \t]*ExecStart[ \t]*=[ \t]*(\S.*)$", lines)
-    return _kubelet_drop_in(f"ExecStart=\nExecStart={''.join(commands[-1:]).strip()} {_FLAG}\n")
+    command = "".join(settings_in(definitions, "ExecStart")[-1:])
+    return _kubelet_drop_in(f"ExecStart=\nExecStart={command} {_FLAG}\n")
 
 
 def _kubelet_drop_in(settings: str) -> str:

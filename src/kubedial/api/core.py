@@ -114,6 +114,7 @@ class PodSpec(Model, frozen=True, kw_only=True):
 class PodStatus(Model, frozen=True, kw_only=True):
     phase: str = ""
     reason: str = ""
+    message: str = ""
     conditions: tuple[StatusCondition, ...] = ()
 
 

@@ -27,6 +27,9 @@ from kubedial.engine.release import Release
 FREEZE_ANNOTATION = f"{GROUP}/freeze"
 """Set to "true" on a Node, it keeps that node as it is."""
 
+AWAITING_TURN = "AwaitingTurn"
+"""The reason with which a parked node says that it could go ahead now."""
+
 STORE_FOLDER = "/var/lib/kubedial"
 FILES_PREFIX = "files-"
 
@@ -197,6 +200,8 @@ class Assignment(Model, frozen=True, kw_only=True):
     """A new value lets one restart activate the edits that others have made on the node."""
     drained: bool = False
     """The controller has drained the node for this assignment."""
+    parked: bool = False
+    """The node was held, and has given up its turn. It keeps checking, but restarts nothing."""
 
     @property
     def ref(self) -> AssignmentRef:

@@ -14,6 +14,7 @@ from kubedial.cli.cluster import cluster_options
 from kubedial.cli.terminal import print_note
 from kubedial.engine.discovery import Discovery, discover
 from kubedial.engine.envfiles import read_flags
+from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.flags import flag_value
 from kubedial.engine.kubeadm import PATCH_SUFFIXES
@@ -40,6 +41,8 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     """The name of the KubeletProfile that it is. Its config is then a drop-in over defaults."""
     set_by: dict[FieldPath, str] = {}
     """For a live node: the profile behind each value of kubedial's drop-in."""
+    facts: HostFacts | None = None
+    """For a live node: its host."""
 
 
 class NodeSource(msgspec.Struct, frozen=True, kw_only=True):

@@ -35,6 +35,7 @@ def read_node(source: NodeSource) -> Input:
         name=f"node {name}" if source.profiles else f"node {name} without profiles",
         layers=composition.layers,
         release=Release.parse(reported.kubelet_version),
+        facts=reported.facts,
         set_by=composition.profiles,
     )
 

@@ -6,7 +6,14 @@ import click
 import msgspec
 
 from kubedial.cli import report
-from kubedial.cli.inputs import Input, InputCommand, InputOptions, input_options, read_named
+from kubedial.cli.inputs import (
+    Input,
+    InputCommand,
+    InputOptions,
+    input_options,
+    node_options,
+    read_named,
+)
 from kubedial.cli.terminal import print_data, print_note
 from kubedial.engine.documents import read_plain
 from kubedial.engine.facts import HostFacts
@@ -21,6 +28,7 @@ from kubedial.errors import KubedialError, UsageError
 @click.command("validate", cls=InputCommand)
 @click.argument("files", nargs=-1, metavar="[FILE...]")
 @input_options
+@node_options
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--host", is_flag=True, help="Also check against this machine.")
 @click.option("--facts", metavar="FILE", help="Also check against the host that FILE describes.")
@@ -49,26 +57,30 @@ def command(
     Examples:
       kubedial validate nodes/*.yaml profiles/*.yaml
       kubedial validate --kubelet-version 1.35 --strict config.yaml
+      kubedial validate --node worker-7
       kubedial validate --host --config config.yaml --config-dir conf.d
     """
     gc.freeze()  # Otherwise every collection, and the one at exit, walks all that was imported.
     if host and facts:
         raise UsageError("both --host and --facts describe the host", "Give only one of them.")
-    schema = schema_for(inputs.release)
+    on_node = inputs.read_one(files[0] if files else None) if inputs.node else None
+    sources = [on_node] if on_node else inputs.read_all(files)
+    release = on_node.release if on_node else inputs.release
+    schema = schema_for(release)
     described = _read_facts_file(facts) if facts else None
     results = []
-    for source in inputs.read_all(files):
+    for source in sources:
         results.append(_check(source, described, host))
         if output == "text":
             report.print_findings(results[-1], source.layers)
     if output == "text":
-        report.print_summary(results, inputs.release, strict)
+        report.print_summary(results, release, strict)
     elif output == "sarif":
         from kubedial.cli.sarif import as_sarif
 
-        print_data(as_sarif(results, inputs.release), "json")
+        print_data(as_sarif(results, release), "json")
     else:
-        print_data(report.as_data(results, inputs.release, strict), output)
+        print_data(report.as_data(results, release, strict), output)
     if not schema.checked:
         print_note(
             f"kubelet {schema.release} is known from its source, not checked against a binary"
@@ -82,8 +94,7 @@ def _check(source: Input, facts: HostFacts | None, host: bool) -> report.Result:
         from kubedial.cli.profile_checks import check_profile
 
         return report.Result(source.name, check_profile(source), profile=source.profile)
-    if host:
-        facts = _this_host(source)
+    facts = _this_host(source) if host else facts or source.facts
     return report.Result(source.name, validate(source.layers, source.release, facts), facts)
 
 

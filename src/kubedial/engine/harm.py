@@ -1,6 +1,7 @@
 """Which running pods a restart would cost. A kubelet stays Ready while it kills them."""
 
 import functools
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 
@@ -30,6 +31,12 @@ _SAFE_SYSCTLS = dict.fromkeys(
 ) | dict.fromkeys(("net.ipv4.tcp_rmem", "net.ipv4.tcp_wmem"), Release(1, 32))
 
 _SIGNAL_OF = {"memory": "memory.available", "ephemeral-storage": "nodefs.available"}
+_EVICTED_FOR = {
+    "memory": ("memory.available", "allocatableMemory.available"),
+    "ephemeral-storage": ("nodefs.available", "imagefs.available"),
+    "inodes": ("nodefs.inodesFree", "imagefs.inodesFree"),
+    "pids": ("pid.available",),
+}
 
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True):
@@ -261,3 +268,29 @@ def _amount(of: str, amount: Fraction | int) -> str:
     if of == "cpu":
         return f"{round(amount * 1000)}m"
     return str(amount) if of.endswith(("inodesFree", "pid.available")) else f"{amount // 2**20}Mi"
+
+
+def tightened(before: Effective, after: Effective, facts: HostFacts) -> tuple[str, ...]:
+    """The resources for which pods would be evicted sooner, by the names that evictions give."""
+    capacities = {
+        "memory": facts.memory_bytes,
+        "ephemeral-storage": facts.ephemeral_storage_bytes,
+        "pids": facts.max_pids,
+    }
+
+    def margins(config: Effective, resource: str) -> list[Fraction]:
+        # Where the capacity is unknown, any will do to compare one percentage with another.
+        capacity = capacities.get(resource) or 2**40
+        reserved = _reservations(config, "pid" if resource == "pids" else resource)
+        thresholds = (
+            _threshold(config, field, signal, capacity)
+            for field in ("evictionHard", "evictionSoft")
+            for signal in _EVICTED_FOR[resource]
+        )
+        return [sum(reserved.values(), Fraction(0)), *thresholds]
+
+    return tuple(
+        resource
+        for resource in _EVICTED_FOR
+        if any(map(operator.lt, margins(before, resource), margins(after, resource)))
+    )

@@ -11,7 +11,7 @@ from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding
-from kubedial.engine.harm import Occupancy, predict_harm
+from kubedial.engine.harm import Occupancy, predict_harm, tightened
 from kubedial.engine.schema import schema_for
 from kubedial.engine.validation import stale_checkpoints
 
@@ -47,6 +47,8 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     """The kubelet would do as it does now, so it needs no restart."""
     checkpoints: tuple[str, ...] = ()
     """The kubelet's state files that must be set aside first."""
+    tightened: tuple[str, ...] = ()
+    """The resources for which the change makes an eviction likelier."""
 
     @property
     def outcome(self) -> Literal["refuse", "hold", "unchanged", "go"]:
@@ -80,7 +82,11 @@ def review(
     standing = [each for each in objections if each.rule not in acknowledged]
     standing.sort(key=lambda each: each.outcome != "refuse")
     return Review(
-        changes=changes, objections=tuple(standing), unchanged=unchanged, checkpoints=checkpoints
+        changes=changes,
+        objections=tuple(standing),
+        unchanged=unchanged,
+        checkpoints=checkpoints,
+        tightened=tightened(before, after, facts) if before and after else (),
     )
 
 

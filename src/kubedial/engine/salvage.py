@@ -1,6 +1,7 @@
 """After an upgrade: the least to leave out of our drop-in for the new kubelet to start."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 
 from kubedial.engine.compose import Unapplied, compose_values, values_named
 from kubedial.engine.dropin import Values
@@ -10,6 +11,7 @@ from kubedial.engine.layers import Layers
 from kubedial.engine.release import Release
 
 _LEFT_OUT = "left-out"
+_MOST_SUSPECTS = 16
 
 
 def salvage(
@@ -52,11 +54,33 @@ def _fatal(values: Values, layers: Layers, release: Release) -> dict[FieldPath, 
 
 
 def _refused(values: Values, ask: Callable[[Values], str | None]) -> dict[FieldPath, str]:
-    for path in values:
-        if ask(_without(values, {path: ""})) is None:
-            return {path: ask(values) or ""}
-    # Several are at fault. Take values back one by one, in rounds, since one may need another.
-    refused = dict.fromkeys(values, "")
+    """Each question starts a process, and the kubelet is down meanwhile, so few are asked."""
+    refused: dict[FieldPath, str] = {}
+    while (objection := ask(kept := _without(values, refused))) is not None:
+        stated = [path for path in kept if kept[path] is not None]
+        guesses = _named_in(objection, stated) or _needless(kept, stated, ask)
+        if not guesses:
+            return _one_by_one(kept, stated, ask) | refused
+        refused |= dict.fromkeys(guesses, objection)
+    return refused
+
+
+def _named_in(objection: str, paths: Iterable[FieldPath]) -> list[FieldPath]:
+    """The first of these that the binary's words mention, if any."""
+    return [p for p in paths if re.search(rf"(?i)\b{re.escape(p[-1])}\b", objection)][:1]
+
+
+def _needless(
+    values: Values, paths: list[FieldPath], ask: Callable[[Values], str | None]
+) -> list[FieldPath]:
+    return next(([p] for p in paths if ask(_without(values, {p: ""})) is None), [])
+
+
+def _one_by_one(
+    values: Values, paths: list[FieldPath], ask: Callable[[Values], str | None]
+) -> dict[FieldPath, str]:
+    """Several are at fault. Take values back in rounds, since one may need another."""
+    refused = dict.fromkeys(paths, "")
     while True:
         count = len(refused)
         for path in list(refused):
@@ -65,3 +89,11 @@ def _refused(values: Values, ask: Callable[[Values], str | None]) -> dict[FieldP
                 refused[path] = objection
         if len(refused) == count:
             return refused
+
+
+def culprit(
+    values: Values, suspects: list[FieldPath], objection: str, ask: Callable[[Values], str | None]
+) -> FieldPath:
+    """The suspect that the binary names, or else one without which it is content."""
+    found = _named_in(objection, suspects) or _needless(values, suspects[:_MOST_SUSPECTS], ask)
+    return found[0] if found else ()

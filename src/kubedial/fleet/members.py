@@ -128,7 +128,7 @@ def member_of(node: Node, config: NodeKubeletConfig | None) -> Member:
         open_steps=open_steps,
         settled=_settled(spec, status, open_steps),
         active=_by_profile(status.active.revisions if status.active else ()),
-        busy=_is_busy(phase, status, open_steps),
+        busy=_is_busy(phase, spec, status, open_steps),
         crashed=crashed,
         up=node.ready and not crashed,
         frozen=paused or is_frozen(node.metadata.annotations),
@@ -182,14 +182,23 @@ def _settled(
     return {profile: revision for profile, revision in revisions.items() if revision}
 
 
-def _is_busy(phase: Phase, status: NodeConfigStatus, open_steps: tuple[Step, ...]) -> bool:
+def _is_busy(
+    phase: Phase, spec: NodeConfigSpec, status: NodeConfigStatus, open_steps: tuple[Step, ...]
+) -> bool:
     if phase is Phase.ABSENT:
         return False
     if phase is Phase.TRYING or status.trial is not None:
         return True
     if phase is Phase.UNANSWERED:
         return any(step.role != "Parting" for step in open_steps)
-    return phase is Phase.HELD and any(step.drain_deadline for step in open_steps)
+    draining = any(step.drain_deadline for step in open_steps)
+    return phase is Phase.HELD and (draining or has_its_turn(spec, open_steps))
+
+
+def has_its_turn(spec: NodeConfigSpec, open_steps: tuple[Step, ...]) -> bool:
+    """Until a held node is parked, it may go ahead at any moment."""
+    paced = any(step.role in ("Canary", "Batch") for step in open_steps)
+    return paced and spec.assignment is not None and not spec.assignment.parked
 
 
 def _deadline(phase: Phase, spec: NodeConfigSpec, status: NodeConfigStatus) -> datetime | None:

@@ -15,16 +15,16 @@ from kubedial.api.profile import FINALIZER, ProfileStatus
 from kubedial.fleet import steps
 from kubedial.fleet.goals import Direction, Goal, goals_of
 from kubedial.fleet.marks import has_startup_taint, node_patch
-from kubedial.fleet.members import PATIENCE, Fleet, Member, Phase
+from kubedial.fleet.members import PATIENCE, Fleet, Member, Phase, has_its_turn
 from kubedial.fleet.pacing import Pacer
 from kubedial.fleet.progress import Progress, assess
 from kubedial.fleet.revisions import oversize
 from kubedial.fleet.standing import Place, Standing, Survey, unassignable, wants_drain
 from kubedial.fleet.summary import summarize
 
-MAX_STANDING_HOLDS = 3
-"""An agent goes ahead by itself once its hold ends, whatever the budget. So only this many of a
-profile's held nodes keep the assignment. The others give it back, and are asked again in turn."""
+MAX_STANDING_HOLDS = 20
+"""A held agent keeps asking the API server about its pods. So only this many of a profile's held
+nodes keep the assignment. The others give it back, and are asked again in turn."""
 
 NEW_FOR = timedelta(minutes=15)
 
@@ -186,7 +186,7 @@ def _take_turns(survey: Survey, pacer: Pacer, fleet: Fleet, result: Plan) -> Non
 
 
 def _withdrawals(survey: Survey, fleet: Fleet) -> Iterator[tuple[Member, NodeConfigSpec]]:
-    """Take assignments back from nodes that could otherwise begin at a time nobody chose."""
+    """Park the nodes that could begin at a time nobody chose, or take their assignments back."""
     goal = survey.goal
     standing_holds = 0
     # The more nodes are held, the less often each is asked, so that the writes stay few.
@@ -202,15 +202,14 @@ def _withdrawals(survey: Survey, fleet: Fleet) -> Iterator[tuple[Member, NodeCon
                 yield member, steps.withdraw(member, fleet)
             elif goal.halt or goal.closed:
                 yield member, steps.withdraw(member, fleet, fleet.now)
-            elif not member.busy:
+            elif step.drain_deadline:
+                continue
+            elif member.spec.assignment and has_its_turn(member.spec, member.open_steps):
+                yield member, steps.park(member, member.spec.assignment, fleet)
+            elif place.standing is Standing.HELD:
                 standing_holds += 1
-                if standing_holds > MAX_STANDING_HOLDS or _shares_control_plane(member, fleet):
+                if standing_holds > MAX_STANDING_HOLDS:
                     yield member, steps.withdraw(member, fleet, recheck_at)
-
-
-def _shares_control_plane(member: Member, fleet: Fleet) -> bool:
-    """Two such nodes must never restart together, so neither may choose its own time."""
-    return member.control_plane and sum(each.control_plane for each in fleet.members.values()) > 1
 
 
 def _name(place: Place) -> str:

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from kubedial.api.nodeconfig import MAX_ASSIGNMENT_BYTES, MAX_REVISIONS, NodeError, NodeState, Step
+from kubedial.api.nodeconfig import (
+    AWAITING_TURN,
+    MAX_ASSIGNMENT_BYTES,
+    MAX_REVISIONS,
+    NodeError,
+    NodeState,
+    Step,
+)
 from kubedial.fleet.goals import Goal
 from kubedial.fleet.members import Fleet, Member, Phase, phase_after
 from kubedial.fleet.revisions import size_of
@@ -140,7 +147,8 @@ def _after(state: str, goal: Goal, step: Step, error: NodeError | None, member: 
         return Standing.FAILED if phase is Phase.FAILED else Standing.INCONCLUSIVE
     if state == NodeState.FROZEN or member.frozen:
         return Standing.FROZEN
-    return Standing.WAITING if member.up and wants_drain(goal, step, error) else Standing.HELD
+    could_go = wants_drain(goal, step, error) or (error and error.reason == AWAITING_TURN)
+    return Standing.WAITING if member.up and could_go else Standing.HELD
 
 
 def wants_drain(goal: Goal, step: Step, error: NodeError | None) -> bool:

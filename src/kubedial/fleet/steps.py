@@ -101,6 +101,10 @@ def withdraw(member: Member, fleet: Fleet, recheck_at: datetime | None = None) -
     return _spec(member, assignment, steps, fleet)
 
 
+def park(member: Member, assignment: Assignment, fleet: Fleet) -> NodeConfigSpec:
+    return _spec(member, replace(assignment, parked=True), member.spec.steps, fleet)
+
+
 def mark_drained(member: Member, assignment: Assignment, fleet: Fleet) -> NodeConfigSpec:
     return _spec(member, replace(assignment, drained=True), member.spec.steps, fleet)
 

@@ -229,7 +229,8 @@ def _activity(survey: Survey) -> str:
 def _doings(changing: list[Place]) -> str:
     names = listed(sorted(place.member.name for place in changing), 3)
     members = [place.member for place in changing]
-    if all(member.phase is Phase.HELD for member in members):
+    cordoned = all(place.step and place.step.drain_deadline for place in changing)
+    if cordoned and all(member.phase is Phase.HELD for member in members):
         return f"draining {names}"
     ends = [each.status.trial.ends_at if each.status.trial else None for each in members]
     if all(member.phase is Phase.TRYING for member in members) and all(ends):

@@ -3,7 +3,7 @@
 import re
 import shlex
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kubedial.engine.envfiles import assignments, split_words
@@ -14,7 +14,7 @@ _PROPERTIES = (
     *("LoadState", "ActiveState", "SubState", "Result", "Job", "Restart", "InvocationID"),
     *("MainPID", "ExecMainCode", "ExecMainStatus", "ExecMainStartTimestampMonotonic"),
     *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
-    *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload"),
+    *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload", "NRestarts"),
 )
 _EXEC_START = re.compile(r"\{ path=(?P<path>.*?) ; argv\[\]=(?P<argv>.*?) ; ignore_errors=")
 
@@ -75,8 +75,15 @@ class Unit:
     @property
     def own_environment(self) -> dict[str, str]:
         """From `Environment=` lines, which environment files override."""
-        entries = (entry.partition("=") for entry in shlex.split(self["Environment"]))
-        return {name: value for name, _, value in entries}
+        entries = shlex.split(self["Environment"])
+        if "[unprintable]" in entries:  # An older systemctl shows this for a value with a space.
+            texts = (
+                read_file(path).content.decode(errors="replace") for path in self.definition_files
+            )
+            entries = [
+                word for line in settings_in(texts, "Environment") for word in split_words(line)
+            ]
+        return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
     def file_environment(self) -> dict[str, str]:
         files = [read_file(path) for path in self.environment_files]
@@ -100,6 +107,15 @@ class Unit:
         environment = self.own_environment | self.file_environment()
         words = (word for each in written.arguments for word in _expanded(each, environment))
         return Command(written.program, _regrouped(tuple(words), running))
+
+
+def settings_in(definitions: Iterable[str], key: str) -> list[str]:
+    """The values of a setting that adds up over a unit's files. An empty one starts afresh."""
+    text = re.sub(r"(?m)^[ \t]*[#;].*\n", "", "\n".join(definitions) + "\n").replace("\\\n", " ")
+    values: list[str] = []
+    for value in map(str.strip, re.findall(rf"(?m)^[ \t]*{key}[ \t]*=(.*)$", text)):
+        values = [*values, value] if value else []
+    return values
 
 
 def _expanded(word: str, environment: dict[str, str]) -> Iterator[str]:
