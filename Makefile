@@ -15,7 +15,7 @@ sandbox-down: $(INSTALLED)
 
 # Tests on real nodes mostly wait, so more of them run at once than there are cores.
 test: lint
-	$(BIN)/pytest --numprocesses=4 --dist=loadfile
+	$(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -138,6 +138,7 @@ def test_steering_a_rollout(fleet: SimulatedFleet, kubedial: Shell) -> None:
     fleet.await_state("slow", "NodesHeld")
     assert [len(agent.tried) for agent in agents] == [1, 0, 1]
     kubedial("rollout", "thaw", "slow-2")
+    fleet.await_state("slow", "Promoted")
     agents[0].pending_edits = True
     kubedial("rollout", "restart", "slow")
     assert [len(agent.tried) for agent in agents] == [2, 1, 1]

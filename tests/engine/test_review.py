@@ -134,6 +134,12 @@ def test_a_stated_reservation_beats_a_sized_one():
         ({"resolvConf": "/other"}, layers(), 31, "field-ignored"),
         ({"failCgroupV1": False}, layers(), 30, "field-not-in-release"),
         ({"loging": {"verbosity": 1}}, layers(), 34, "field-unknown"),
+        (
+            {"topologyManagerPolicy": "none"},
+            layers("topologyManagerPolicyOptions: {a: b}"),
+            34,
+            None,
+        ),
         ({"maxPods": 0}, layers(), 34, "zero-means-default"),
         ({"syncFrequency": "0s"}, layers(flags=["--sync-frequency=5s"]), 34, "value-masked"),
     ],

@@ -13,10 +13,16 @@ CERTIFICATE = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 
 @pytest.fixture(scope="module")
-def bench():
+def shared():
     with single_node("test-mishaps", "1.32") as bench:
         bench.cluster.run_pods(per_node=1)
         yield bench
+
+
+@pytest.fixture
+def bench(shared):
+    yield shared
+    shared.node.run("rm", "-f", "/run/broken")  # Or one failure would become many.
 
 
 def reboot(bench):

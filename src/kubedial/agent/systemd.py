@@ -5,6 +5,8 @@ import os
 import socket
 import subprocess
 
+import msgspec
+
 from kubedial.agent.observation import Phase
 from kubedial.sources.units import Unit, systemctl
 
@@ -14,6 +16,17 @@ AGENT = "kubedial-agent.service"
 _CRASHES = ("exit-code", "core-dump", "watchdog", "timeout", "protocol", "start-limit-hit")
 # Enough to reach past the stacks of a panic, or the usage text after a bad flag.
 _JOURNAL_LINES = 1000
+
+
+class _Entry(msgspec.Struct):
+    message: str | list[int] | None = msgspec.field(default=None, name="MESSAGE")
+    """As bytes, if it is not printable."""
+    run: str = msgspec.field(default="", name="_SYSTEMD_INVOCATION_ID")
+
+    @property
+    def text(self) -> str:
+        message = self.message or ""
+        return message if isinstance(message, str) else bytes(message).decode(errors="replace")
 
 
 def phase_of(unit: Unit) -> Phase:
@@ -41,8 +54,15 @@ def restart_kubelet() -> None:
 
 
 def output_of(run: str) -> str:
-    """The end of what one run of a unit printed."""
-    return _journal(f"_SYSTEMD_INVOCATION_ID={run}")
+    """The end of what one run of the kubelet's unit printed."""
+    lines: list[str] = []
+    for entry in reversed(_journal(f"_SYSTEMD_UNIT={KUBELET}")):
+        # The journal cannot tell the run of a process that had gone before its line was read.
+        if entry.run in (run, ""):
+            lines.append(entry.text)
+        elif lines:
+            break
+    return "\n".join(reversed(lines))
 
 
 def has_crashed(run: str) -> bool:
@@ -50,16 +70,17 @@ def has_crashed(run: str) -> bool:
     return bool(_journal(f"INVOCATION_ID={run}", *(f"UNIT_RESULT={each}" for each in _CRASHES)))
 
 
-def _journal(*matches: str) -> str:
+def _journal(*matches: str) -> list[_Entry]:
     journal = ("journalctl", "--no-pager", "--quiet")
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         # The last line may still be on its way to the journal.
         subprocess.run([*journal, "--sync"], capture_output=True, timeout=1, check=False)
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        argv = [*journal, *matches, "--all", "--output=cat", f"--lines={_JOURNAL_LINES}"]
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired, msgspec.DecodeError):
+        argv = [*journal, *matches, "--all", "--output=json", f"--lines={_JOURNAL_LINES}"]
+        argv.append("--output-fields=MESSAGE,_SYSTEMD_INVOCATION_ID")
         done = subprocess.run(argv, capture_output=True, timeout=2, check=False)
-        return done.stdout.decode(errors="replace")
-    return ""
+        return msgspec.json.Decoder(_Entry).decode_lines(done.stdout)
+    return []
 
 
 class Notifier:

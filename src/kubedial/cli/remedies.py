@@ -49,6 +49,7 @@ _BY_CAUSE = {
     "NotForLiveNodes": "Put the value into the configuration of new nodes, and replace this one.",
     "TooManyProfiles": "`kubedial status {node}` lists them.",
     "AssignmentTooLarge": "`kubedial status {node}` lists them.",
+    "AwaitingTurn": "Nothing: it starts when the rollout has a free slot.",
     "NoConfigForRelease": "The node catches up once that ConfigMap is there.",
     "UpgradeUnfinished": "See what holds that one: kubedial doctor --node {node}",
     "UnknownRevision": "`kubedial status {node}` shows what it runs.",

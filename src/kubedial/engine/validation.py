@@ -98,7 +98,7 @@ def _left_open(fragment: Subject, problem: Problem) -> list[str]:
 
 
 def _finding(config: Subject, problem: Problem) -> Finding:
-    name, origin = config.blame(problem.fields)
+    name, origin = config.blame((problem.blamed,) if problem.blamed else problem.fields)
     return Finding(
         rule=problem.rule,
         severity=catalogue.rules()[problem.rule].severity if problem.certain else "warning",

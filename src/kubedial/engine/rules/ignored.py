@@ -34,14 +34,16 @@ def _switched_off(config: Subject) -> Problems:
         if config[name] and not config.gate(gate):
             message = f"{name} has no effect while the feature gate {gate} is off"
             fix = f"Set featureGates.{gate} to true, or remove {name}."
-            yield _ignored(message, fix, name)
+            yield _ignored(message, fix, name, *config.gate_fields(gate))._replace(blamed=name)
     for name, policy, off in (
         ("topologyManagerPolicyOptions", "topologyManagerPolicy", "none"),
         ("reservedMemory", "memoryManagerPolicy", "None"),
     ):
         if config[name] and config[policy] == off:
             message = f"{name} has no effect under {config.show(policy)}"
-            yield _ignored(message, f"Choose a policy, or remove {name}.", name)
+            yield _ignored(message, f"Choose a policy, or remove {name}.", name, policy)._replace(
+                blamed=name
+            )
 
 
 def _replaced_cpu(config: Subject) -> Problems:

@@ -29,6 +29,8 @@ class Problem(NamedTuple):
     certain: bool = True
     origin: Origin | None = None
     """For a problem that lies somewhere other than in the winning value."""
+    blamed: str = ""
+    """The one of `fields` that it is about, whichever was set last."""
 
 
 Problems: TypeAlias = Iterator[Problem]
