@@ -150,3 +150,11 @@ def test_diff_takes_the_second_side_in_several_ways(
 )
 def test_mistakes_are_named(arguments: str, code: int, words: str) -> None:
     assert words in run(arguments, f"{HEADER}---\n{HEADER}", code).stderr
+
+
+@pytest.mark.parametrize("command", ["validate", "render"])
+def test_a_profiles_config_map_is_not_taken_for_checked(command: str) -> None:
+    source = {"namespace": "kube-system", "name": "c", "kubeletConfigKey": "kubelet"}
+    profile = {"apiVersion": "kubedial.io/v1beta1", "kind": "KubeletProfile"}
+    profile |= {"metadata": {"name": "p"}, "spec": {"nodeSelector": {}, "configMap": source}}
+    assert "ConfigMap of profile p is not read" in run(f"{command} -", json.dumps(profile)).stderr

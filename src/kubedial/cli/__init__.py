@@ -50,6 +50,13 @@ class _LazyGroup(click.Group):
             importlib.import_module(f"{__name__}.completion").teach(command)
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """With each first sentence whole, where click would cut it off."""
+        commands = {name: self.get_command(ctx, name) for name in COMMANDS}
+        rows = [(name, each.get_short_help_str(200)) for name, each in commands.items() if each]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:

@@ -152,6 +152,11 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             )
         elif self.for_kubelet and discovery.refusal and not shared.patches:
             print_note(f"the kubelet would refuse {file.path} as --config: {discovery.refusal}")
+        elif self.for_kubelet and discovery.config_map:
+            print_note(
+                f"the ConfigMap of profile {discovery.profile} is not read here: "
+                "give that file too, or use `kubedial plan`"
+            )
         layers = msgspec.structs.replace(shared, config=file)
         if discovery.profile is not None:
             others = shared.drop_ins or DropInFolder(file.path)

@@ -45,6 +45,8 @@ class Discovery(NamedTuple):
     """The name of the KubeletProfile that holds it, if one does."""
     unset: tuple[Found, ...] = ()
     """That profile's `unset`, as drop-ins."""
+    config_map: bool = False
+    """That profile takes its settings from a ConfigMap, which is not at hand."""
 
 
 def discover(file: File) -> list[Discovery]:
@@ -91,7 +93,11 @@ class _Search:
             if config is None or config.value is None:
                 config = Node({}, node.origin)
             found = self._found(config, (*path, "spec", "config"), "")
-            yield found._replace(profile=name, unset=tuple(self._unset(node.get("spec", "unset"))))
+            yield found._replace(
+                profile=name,
+                unset=tuple(self._unset(node.get("spec", "unset"))),
+                config_map=bool(node.get("spec", "configMap")),
+            )
         elif isinstance(node.value, str) and not self._is_in_string:
             yield from self._in_string(node, path)
         elif isinstance(node.value, list):

@@ -34,7 +34,7 @@ def systemctl(*arguments: str, timeout: float = _TIMEOUT) -> str:
     except subprocess.TimeoutExpired:
         raise OSError(f"systemctl {arguments[0]} did not answer") from None
     if done.returncode:
-        raise OSError(f"systemctl {' '.join(arguments[:3])} failed: {done.stderr.strip()}")
+        raise OSError(f"systemctl {arguments[0]} failed: {' '.join(done.stderr.split())}")
     return done.stdout
 
 
