@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from kubedial.api.core import NODES
 from kubedial.api.meta import API_VERSION, NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus
 from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME
@@ -58,6 +59,7 @@ def install_agent(cluster: Sandbox, node: Node, *options: str) -> None:
         lambda: node_status(client, node.name).state not in ("", "Uninstalled"),
         f"the agent of {node.name} to report",
     )
+    wait_for(lambda: client.get(NODES, node.name).ready, f"node {node.name} to be Ready again")
 
 
 def connect(cluster: Sandbox) -> Client:

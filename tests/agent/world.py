@@ -51,6 +51,7 @@ def assignment(config, soak="10s", name=None, **options):
 
 
 _READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+_SILENT = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
 _DAEMON_SET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d"}
 
 
@@ -60,7 +61,11 @@ def _failed(reason, message=""):
 
 @functools.cache
 def _node(cordoned, ready):
-    node = {"metadata": {}, "spec": {"unschedulable": cordoned}, "status": _READY if ready else {}}
+    node = {
+        "metadata": {},
+        "spec": {"unschedulable": cordoned},
+        "status": _READY if ready else _SILENT,
+    }
     return msgspec.convert(node, Node)
 
 

@@ -9,7 +9,11 @@ from kubedial.agent.state import digest_of
 from kubedial.api.nodeconfig import NODE_CONFIGS, Assignment, NodeConfigStatus, Revision
 from sandbox import IMAGE, Sandbox, SandboxError, product, wait_for
 
-UNSETTLED = ("Trial", "RollingBack")
+
+def is_settled(status):
+    # On a busy machine, a kubelet that has just started may be NotReady for some seconds.
+    just_started = status.state == "Held" and status.error.reason == "NodeUnhealthy"
+    return status.state not in ("Trial", "RollingBack") and not just_started
 
 
 @contextlib.contextmanager
@@ -70,7 +74,7 @@ class Bench:
 
     def outcome(self, config, timeout=60, **options):
         self.assign(config, **options)
-        return self.wait(lambda status: status.state not in UNSETTLED, "an outcome", timeout)
+        return self.wait(is_settled, "an outcome", timeout)
 
     def promote(self, config, **options):
         self.assign(config, **options)

@@ -9,6 +9,7 @@ from tests.real.bench import single_node
 pytestmark = pytest.mark.real
 
 LONG = "10m"
+FOLDERS = ("/var/lib/kubedial", "/etc/kubernetes/kubelet.conf.d")
 CERTIFICATE = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 
@@ -22,7 +23,8 @@ def shared():
 @pytest.fixture
 def bench(shared):
     yield shared
-    shared.node.run("rm", "-f", "/run/broken")  # Or one failure would become many.
+    # So that one failure does not become many.
+    shared.node.run("rm", "-f", "/run/broken", *(f"{each}/filler" for each in FOLDERS))
 
 
 def reboot(bench):
@@ -177,7 +179,7 @@ def test_a_corrupt_store_is_reported_and_rebuilt(bench, damage):
 
 def test_a_full_disk_holds_a_change_but_not_an_undo(bench):
     bench.promote({"maxPods": 176})
-    folders = "/var/lib/kubedial /etc/kubernetes/kubelet.conf.d"
+    folders = " ".join(FOLDERS)
     shrink = "cp -a $d /was; mount -t tmpfs -o size=256k tmpfs $d; cp -a /was/. $d; rm -r /was"
     fill = f"for d in {folders}; do cat /dev/zero > $d/filler; done 2> /dev/null; true"
     empty = f"for d in {folders}; do rm $d/filler; done"

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 _STATUS_FILE = RUNTIME_FOLDER / "status.json"
 
 # Seconds between turns. Most failures come right after a restart, so that is watched closely.
-_CLOSE_WATCH = 0.2
+_CLOSE_WATCH = 0.3
 _CLOSE_WATCH_LASTS = 10
 _WATCH = 1
 _WHILE_AMISS = 5
@@ -195,7 +195,8 @@ class _Daemon:
         if trial := agent.state.trial:
             remaining = remaining_soak(trial, seen.now)
             ending = remaining is not None and remaining <= _WATCH and agent.status.state == "Trial"
-            return _FRESH if ending or self._watching_closely(seen.now) else _RECENT
+            starting_up = self._watching_closely(seen.now) and seen.probes.finished_starting
+            return _FRESH if ending or starting_up else _RECENT
         waiting = agent.status.state == "Held" or awaits_repair(agent.state)
         return _RECENT if waiting else None
 
@@ -206,7 +207,8 @@ class _Daemon:
     def _pause(self, seen: Observation) -> float:
         agent, now = self._agent, time.monotonic()
         if agent.state.trial and not seen.paused:
-            return _CLOSE_WATCH if self._watching_closely(now) else _WATCH
+            unwell = agent.state.trial.watch.healthy_since is None
+            return _CLOSE_WATCH if unwell and self._watching_closely(now) else _WATCH
         if agent.unfinished or seen.kubelet.phase != "running" or not self._host.run:
             return _WATCH
         return min(

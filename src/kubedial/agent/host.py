@@ -91,7 +91,7 @@ class Host:
             credentials=digest_of(credentials) if credentials else "",
             marked=self.marker.exists(),
             binary=digest_of(on_disk.version, stamp_of(on_disk.program)),
-            surroundings=digest_of(on_disk.version, repr(with_drop_in(on_disk.layers, None))),
+            surroundings=on_disk.surroundings,
             drop_in=drop_in,
             loaded_drop_in=run.setup.drop_in if run and not ours_edited else None,
             stale_checkpoints=stale_checkpoints(self.config, self.facts()) if crashed else (),

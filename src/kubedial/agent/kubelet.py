@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from kubedial.agent import durable
-from kubedial.agent.state import Record
+from kubedial.agent.state import Record, digest_of
 from kubedial.engine.dropin import Values, drop_in_path, drop_in_text, with_drop_in
 from kubedial.engine.effective import Effective
 from kubedial.engine.flags import flag_value
@@ -49,6 +49,13 @@ class Setup(Record, frozen=True, kw_only=True):
         """Empty for a kubelet without an API server."""
         path = flag_value(self.layers.flags, "kubeconfig")
         return str(Path(self.layers.working_directory, path)) if path else ""
+
+    @property
+    def surroundings(self) -> str:
+        """A digest of all but our drop-in. A file that the kubelet passes over is no part of it."""
+        layers = with_drop_in(self.layers, None)
+        files = layers.drop_ins.files if layers.drop_ins else ()
+        return digest_of(self.version, repr((layers.config, files, layers.flags)))
 
     def with_values(self, values: Values) -> "Setup":
         """The same, with these in our drop-in."""

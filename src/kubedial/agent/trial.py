@@ -170,7 +170,7 @@ def _clocked(watch: Watch, symptoms: list[Symptom], seen: Observation) -> Watch:
     first = symptoms[0]
     if watch.healthy_since is not None:
         watch = watch.but(soaked=watch.soaked + now - watch.healthy_since, healthy_since=None)
-        if first.error.reason == "NodeNotReady":
+        if seen.cluster and seen.cluster.node.given_up:
             # A kubelet that reports too seldom is given up again and again, but never for long.
             watch = watch.but(interruptions=watch.interruptions + 1)
     timed = [each for each in symptoms if each.patience is not None]
@@ -226,7 +226,7 @@ def _why_it_proves_nothing(state: State, trial: Trial, seen: Observation) -> str
     if trial.watch.interruptions >= _MOST_INTERRUPTIONS:
         return (
             f"the trial was interrupted {trial.watch.interruptions} times, "
-            "by reboots, restarts or the Node turning NotReady"
+            "by reboots, restarts or the cluster giving the node up"
         )
     loaded = seen.loaded_drop_in
     swapped = loaded not in (None, state.active.drop_in) and digest_of(loaded) not in trial.drop_ins

@@ -48,6 +48,13 @@ class Node(Object, frozen=True, kw_only=True):
     def ready(self) -> bool:
         return _holds(self.status.conditions, "Ready")
 
+    @property
+    def given_up(self) -> bool:
+        """The control plane has not heard from it for too long."""
+        return any(
+            (each.type, each.status) == ("Ready", "Unknown") for each in self.status.conditions
+        )
+
 
 class Resources(Model, frozen=True, kw_only=True):
     requests: dict[str, str] = msgspec.field(default_factory=dict)

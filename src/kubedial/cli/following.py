@@ -24,8 +24,8 @@ from kubedial.kube.mirror import Mirror
 _TICK_SECONDS = 0.25
 _LEASE_CHECK_SECONDS = 2
 _OUTAGE_SECONDS = 120
-# An agent that has only just been installed, or a hold that ends at once, gets this long.
-_GRACE_SECONDS = 5
+# A kubelet that has just started may say NotReady for one round of its status, which is 10 s.
+_GRACE_SECONDS = 12
 _LEFT_BEHIND = (Reason.NODES_HELD, Reason.NODES_UNREACHABLE)
 
 
