@@ -1,6 +1,7 @@
 """`agent run`: when to take a turn, and what to tell the journal and the API server about it."""
 
 import contextlib
+import gc
 import logging
 import threading
 import time
@@ -170,6 +171,8 @@ class _Daemon:
             _announce_run(run)
         if agent.state.trial is None:
             self._uplink.publish_report(self._report())
+            if before.trial:
+                gc.collect()  # Each gRPC connection of the trial has left a cycle behind.
         return self._pause(seen)
 
     def _observe(self, config: NodeKubeletConfig | None) -> Observation:
