@@ -20,7 +20,7 @@ from sandbox import Node, Sandbox, product, wait_for
 _ROUNDS = 15
 _ORIGINAL_ROUNDS = 4
 _CRASHES = 5
-_IDLE_SECONDS = 130  # Two of the agent's slowest checks.
+_IDLE_SECONDS = 130  # It takes in one of the agent's slowest checks.
 _POLL = 0.01
 
 

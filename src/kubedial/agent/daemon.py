@@ -42,8 +42,9 @@ _CLOSE_WATCH = 0.3
 _CLOSE_WATCH_LASTS = 10
 _WATCH = 1
 _WHILE_AMISS = 5
-_AT_REST = 60
-_FILE_CHECK = 1
+_AT_REST = 120
+_FILE_CHECK = 2
+_FILE_CHECK_WITHOUT_A_KUBELET = 0.1
 
 # How old the API server's word may be, and how long a turn waits for a newer one.
 _FRESH = 0.2
@@ -126,7 +127,7 @@ class _Daemon:
             self._awake_at = time.monotonic()
             remaining = deadline - time.monotonic()
             # A script may reset a node and join it again within a second.
-            interval = _FILE_CHECK if self._host.run else _FILE_CHECK / 10
+            interval = _FILE_CHECK if self._host.run else _FILE_CHECK_WITHOUT_A_KUBELET
             if remaining <= 0 or self._new_spec.wait(min(remaining, interval)):
                 return
             if self._fingerprint() != self._seen_fingerprint:
@@ -152,6 +153,7 @@ class _Daemon:
         return pause
 
     def _turn(self) -> float:
+        self._uplink.check_credentials()
         agent, config = self._agent, self._uplink.config
         before = agent.status
         seen = self._observe(config)

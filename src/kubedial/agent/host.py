@@ -1,6 +1,7 @@
 """The real node: observing it, and the few things that the agent does to it."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -48,6 +49,12 @@ class Host:
         self.unit = Unit.show(systemd.KUBELET)
         self.run = self._tracker.follow(self.unit)
         self.on_disk = self._tracker.next_start(self.unit)
+        unit, on_disk, command = self.unit, self.on_disk, self.unit.written_command()
+        self._process = f"/proc/{unit.number('MainPID')}"
+        self._watched = (
+            *(*on_disk.paths(), on_disk.program, on_disk.kubeconfig),
+            *(*unit.environment_files, *unit.definition_files, command.program if command else ""),
+        )
 
     @property
     def config(self) -> Effective:
@@ -65,11 +72,7 @@ class Host:
 
     def fingerprint(self) -> object:
         """Cheap to take, and changes with the kubelet's process or any file that it depends on."""
-        paths = (*self.on_disk.paths(), *self.unit.environment_files, *self.unit.definition_files)
-        command = self.unit.written_command()
-        programs = (self.on_disk.program, command.program if command else "")
-        alive = Path(f"/proc/{self.unit.number('MainPID')}").exists()
-        return alive, [stamp_of(path) for path in (*paths, *programs, self.on_disk.kubeconfig)]
+        return os.access(self._process, os.F_OK), list(map(stamp_of, self._watched))
 
     def observe(self, last_known_good: str | None = None) -> Observation:
         """Everything but the API server's word. `last_known_good` is that drop-in's text."""

@@ -91,10 +91,10 @@ def effective_of(layers: Layers, release: Release) -> Effective:
     return load_best_effort(layers, release)
 
 
-def stamp_of(path: str | Path) -> tuple[int, ...]:
+def stamp_of(path: str) -> tuple[int, ...]:
     """Changes whenever the file does, whatever is done to its modification time."""
     try:
-        stat = Path(path).stat()
+        stat = os.stat(path)  # noqa: PTH116 (a Path costs more than the call, all day long)
     except (OSError, ValueError):
         return ()
     return stat.st_ino, stat.st_size, stat.st_ctime_ns

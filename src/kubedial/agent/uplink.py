@@ -25,7 +25,7 @@ from kubedial.kube.mirror import Backoff, Mirror
 log = logging.getLogger(__name__)
 
 _TIMEOUT = 5
-_KUBECONFIG_CHECK = 5
+_THREAD_CHECK = 60
 _VIEW_LIFETIME = 10
 _NODE_USER = "system:node:"
 
@@ -156,6 +156,11 @@ class Uplink:
             name = session.node_name
             self._events.record(Subject(NODES.api_version, NODES.kind, name, name), event)
 
+    def check_credentials(self) -> None:
+        """Sign in afresh if the kubeconfig has changed."""
+        if self._session and not self._session.current:
+            self._work.set()
+
     def publish_status(self, answering: NodeKubeletConfig, status: NodeConfigStatus) -> None:
         if self._status != (answering.metadata.uid, status):
             self._status = (answering.metadata.uid, status)
@@ -238,7 +243,7 @@ class Uplink:
             time.sleep(backoff.delay(error.retry_after))
             return 0
         backoff.reset()
-        return _KUBECONFIG_CHECK
+        return _THREAD_CHECK
 
     def _config_changed(self, _: str) -> None:
         self._work.set()
