@@ -11,7 +11,7 @@ from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.release import Release
-from kubedial.engine.scalars import parse_cpu_list, parse_quantity
+from kubedial.engine.scalars import cpus_if_valid, parse_cpu_list, parse_quantity
 
 # The sysctls that a pod may set without being listed, by the first release that allows them.
 _SAFE_SYSCTLS = dict.fromkeys(
@@ -229,7 +229,9 @@ def _allocatable(
 
 def _reservations(config: Effective, resource: str) -> dict[FieldPath, Fraction]:
     if resource == "cpu" and config.get("reservedSystemCPUs"):
-        return {("reservedSystemCPUs",): Fraction(len(_cpus(config.get("reservedSystemCPUs"))))}
+        return {
+            ("reservedSystemCPUs",): Fraction(len(cpus_if_valid(config.get("reservedSystemCPUs"))))
+        }
     paths = (("kubeReserved", resource), ("systemReserved", resource))
     return {path: _quantity(config.get(*path, default="0")) for path in paths}
 
@@ -255,13 +257,6 @@ def _quantity(text: str) -> Fraction:
         return parse_quantity(text)
     except ValueError:
         return Fraction(0)
-
-
-def _cpus(text: str) -> frozenset[int]:
-    try:
-        return parse_cpu_list(text)
-    except ValueError:
-        return frozenset()
 
 
 def _amount(of: str, amount: Fraction | int) -> str:

@@ -209,3 +209,11 @@ def parse_cpu_list(text: str) -> frozenset[int]:
             raise ValueError(f"no machine has a CPU numbered {last}")
         cpus += range(max(first, cpus[-1] + 1) if cpus else first, last + 1)
     return frozenset(cpus)
+
+
+def cpus_if_valid(text: str) -> frozenset[int]:
+    """Empty for a list that does not parse, where saying so is someone else's job."""
+    try:
+        return parse_cpu_list(text)
+    except ValueError:
+        return frozenset()

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from kubedial.engine.rules.subject import Problem, Problems, Subject
 from kubedial.engine.rules.wording import choose, quantity_fix, quote
-from kubedial.engine.scalars import parse_cpu_list, parse_quantity
+from kubedial.engine.scalars import cpus_if_valid, parse_quantity
 
 _RESERVATIONS = ("kubeReserved", "systemReserved")
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", "pid")
@@ -31,19 +31,12 @@ def check(config: Subject) -> Problems:
 
 def reserved_cpus(config: Subject) -> frozenset[int]:
     """Empty if `reservedSystemCPUs` is unset or malformed."""
-    return _cpus(config["reservedSystemCPUs"])
+    return cpus_if_valid(config["reservedSystemCPUs"])
 
 
 def online_cpus(config: Subject) -> frozenset[int]:
     """Empty if they are not known."""
-    return _cpus(config.host.online_cpus or "")
-
-
-def _cpus(text: str) -> frozenset[int]:
-    try:
-        return parse_cpu_list(text)
-    except ValueError:
-        return frozenset()
+    return cpus_if_valid(config.host.online_cpus or "")
 
 
 def reservation_fields(resource: str) -> tuple[str, ...]:
