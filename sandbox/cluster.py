@@ -94,6 +94,20 @@ class Sandbox:
     def join_token(self) -> str:
         return self._control_plane.join_token
 
+    def join_configuration(self, **node_registration: object) -> dict[str, Any]:
+        """The document that `kubeadm join --config` needs to join this cluster."""
+        token = {
+            "apiServerEndpoint": self.endpoint,
+            "token": self.join_token,
+            "unsafeSkipCAVerification": True,
+        }
+        return {
+            "apiVersion": "kubeadm.k8s.io/v1beta4",
+            "kind": "JoinConfiguration",
+            "discovery": {"bootstrapToken": token},
+            "nodeRegistration": node_registration,
+        }
+
     def entrance(self) -> tuple[str, ...]:
         """The start of a command line that runs the rest in the control plane's network."""
         return (*self._footprint.launcher(), *self._network.entrance())

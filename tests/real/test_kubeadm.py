@@ -49,17 +49,7 @@ def test_patches_give_the_file_that_kubeadm_writes(cluster):
 
 def test_the_first_kubelet_of_a_join_has_the_exported_settings(cluster):
     node = cluster.node("special")
-    token = {
-        "apiServerEndpoint": cluster.endpoint,
-        "token": cluster.join_token,
-        "unsafeSkipCAVerification": True,
-    }
-    join = {
-        "apiVersion": "kubeadm.k8s.io/v1beta4",
-        "kind": "JoinConfiguration",
-        "discovery": {"bootstrapToken": token},
-        "nodeRegistration": {"criSocket": CRI_SOCKET},
-    }
+    join = cluster.join_configuration(criSocket=CRI_SOCKET)
     node.write("/root/node.yaml", yaml.safe_dump_all([join, json.loads(product.profile("p", OWN))]))
     node.run("kubedial", "agent", "install")
     said = node.run("kubedial", "export", "/root/node.yaml", "--output-dir=/root/out")

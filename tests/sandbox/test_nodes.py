@@ -215,17 +215,7 @@ def test_bad_requests_for_nodes_change_nothing(cluster: Sandbox) -> None:
 def test_a_machine_can_be_prepared_and_then_joined_from_a_file(cluster: Sandbox) -> None:
     node = cluster.boot_node("late")
     assert field(cluster, "node/late", ".metadata.name") == ""
-    token = {
-        "apiServerEndpoint": cluster.endpoint,
-        "token": cluster.join_token,
-        "unsafeSkipCAVerification": True,
-    }
-    join = {
-        "apiVersion": "kubeadm.k8s.io/v1beta4",
-        "kind": "JoinConfiguration",
-        "discovery": {"bootstrapToken": token},
-        "nodeRegistration": {"kubeletExtraArgs": [{"name": "max-pods", "value": "42"}]},
-    }
+    join = cluster.join_configuration(kubeletExtraArgs=[{"name": "max-pods", "value": "42"}])
     node.write("/root/join.yaml", json.dumps(join))
     node.join("--config=/root/join.yaml")
     assert cluster.configz("late")["maxPods"] == 42
