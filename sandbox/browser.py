@@ -1,6 +1,5 @@
 """A real browser for the tests of the audit's page, driven over the DevTools pipe."""
 
-import base64
 import contextlib
 import itertools
 import json
@@ -73,9 +72,6 @@ class Page:
         self.click(selector)
         self.evaluate("document.activeElement.select()")
         self._call("Input.insertText", text=text)
-
-    def screenshot(self) -> bytes:
-        return base64.b64decode(self._call("Page.captureScreenshot")["data"])
 
     def _call(self, method: str, **params: object) -> dict[str, Any]:
         number = next(self._ids)
