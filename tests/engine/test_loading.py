@@ -300,3 +300,22 @@ def test_a_release_that_we_do_not_know_may_have_new_flags_but_not_removed_ones()
 def test_changing_a_result_leaves_the_next_one_alone() -> None:
     loaded("").values["enforceNodeAllocatable"].append("none")
     assert loaded("").get("enforceNodeAllocatable") == ["pods"]
+
+
+@pytest.mark.parametrize(
+    ("release", "drop_in", "headers"),
+    [
+        ("1.30", "maxPods: 9", {"A": None}),
+        ("1.34", "maxPods: 9", {"A": None}),
+        ("1.30", "staticPodURLHeader: {A: null}", {"A": None}),
+        ("1.34", "staticPodURLHeader: {A: null}", None),
+    ],
+)
+def test_a_null_entry_of_the_base_outlives_the_merge(release, drop_in, headers):
+    layers = Layers(
+        config=File("/k/config.yaml", f"{HEADER}staticPodURLHeader: {{A: null}}".encode()),
+        drop_ins=DropInFolder("/k/d", (File("/k/d/a.conf", (HEADER + drop_in).encode()),)),
+    )
+    assert (
+        load_best_effort(layers, Release.parse(release)).values.get("staticPodURLHeader") == headers
+    )

@@ -32,11 +32,11 @@ class Dialect(NamedTuple):
     """The ways in which the passes of decoding differ."""
 
     drop_in: bool = False
-    """Letter case is ignored, keys count in sorted order, and null removes."""
+    """Letter case is ignored, keys count in sorted order, and null unsets a field."""
     internal: bool = False
     """The target is the internal struct, which has names of its own."""
-    whole_lists: bool = False
-    """A list replaces an earlier one, as in a merge patch. Go's decoder overwrites its items."""
+    merge_patch: bool = False
+    """A list replaces an earlier one, and null removes a map's entry. Go's decoder does neither."""
     raw_json: bool = False
     """The text is decoded as written, so each value of a repeated key counts."""
 
@@ -86,7 +86,7 @@ class _Decoder:
         if not node.value and not self._dialect.drop_in:
             self._draft.record(path, Setting({}, node.origin))
         for key, entry in self._entries(node):
-            if entry.value is None and self._dialect.drop_in:
+            if entry.value is None and self._dialect.merge_patch:
                 self._draft.remove_entry(path, key, entry.origin)
             elif (value := self._value(element, entry, (*path, key))) is not _WRONG:
                 self._draft.set_entry(path, key, value, entry.origin)
@@ -149,7 +149,7 @@ class _Decoder:
             return self._wrong(field, node, path, str(error))
 
     def _list(self, element: Field, node: Node, path: FieldPath, earlier: list[Any]) -> Any:
-        if self._dialect.whole_lists:
+        if self._dialect.merge_patch:
             earlier = []
         items = [
             self._value(element, item, (*path, str(i)), earlier[i] if i < len(earlier) else None)

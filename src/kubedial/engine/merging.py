@@ -40,7 +40,7 @@ def merge(base: Draft, patches: list[Node], schema: Schema) -> tuple[Draft, list
     dialect = Dialect(drop_in=True, internal=internal)
 
     # One by one, to learn what each drop-in says; then merged, to learn what the kubelet hears.
-    told, as_patch = base.copy(), dialect._replace(whole_lists=True)
+    told, as_patch = base.copy(), dialect._replace(merge_patch=True)
     findings = [finding for patch in patches for finding in decode(patch, told, schema, as_patch)]
     members = _internal_json(base, schema.root) if internal else _versioned_json(base, schema.root)
     for patch in patches:

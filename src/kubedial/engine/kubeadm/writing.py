@@ -128,7 +128,7 @@ class _Writer:
         if not isinstance(root.value, dict):
             raise _not_a_mapping(patch)
         said = _delta(self._root, root, patch, self._schema)
-        decode(said, self._told, self._schema, Dialect(drop_in=True, whole_lists=True))
+        decode(said, self._told, self._schema, Dialect(drop_in=True, merge_patch=True))
         self._root = root
 
     def _encoded(self, value: Any, path: FieldPath, origin: Origin = _FILLER) -> Node:
