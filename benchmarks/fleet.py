@@ -30,8 +30,8 @@ from kubedial.api.meta import Condition
 from kubedial.api.nodeconfig import NODE_CONFIGS, AssignmentRef, NodeConfigStatus, NodeKubeletConfig
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.profile_view import view_of
 from kubedial.controller.writer import WORKERS
+from kubedial.fleet.view import view_of
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError
 from kubedial.kube.mirror import Mirror

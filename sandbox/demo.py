@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from kubedial.cli.terminal import styled
+from kubedial.cli.printing.terminal import styled
 from kubedial.errors import KubedialError
 from sandbox import product
 from sandbox.cluster import Sandbox

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from kubedial.api.nodeconfig import FREEZE_ANNOTATION, Drift, NodeError, UnappliedValue
 from kubedial.api.profile import PAUSE, UNDO, ConfigMapRef
-from kubedial.cli.diagnosis import diagnose
-from kubedial.cli.remedies import remedy
+from kubedial.fleet.diagnosis import diagnose
+from kubedial.fleet.remedies import remedy
 from tests.fleet.simulation import BAD, World
 
 ROOT = Path(__file__).parents[2]

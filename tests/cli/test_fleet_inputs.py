@@ -10,7 +10,7 @@ import yaml
 from click.testing import CliRunner, Result
 
 from kubedial.cli import main, rollout
-from kubedial.cli.wording import spoken_duration
+from kubedial.cli.printing.wording import spoken_duration
 
 HEADER = "apiVersion: kubedial.io/v1beta1\nkind: KubeletProfile\nmetadata: {name: p}\n"
 SOUND = HEADER + "spec: {nodeSelector: {}}\n"

@@ -22,7 +22,7 @@ from click.testing import CliRunner
 
 from kubedial.cli import main
 from kubedial.cli.completion import for_kubectl
-from kubedial.cli.habits import respelt
+from kubedial.cli.options.habits import respelt
 from kubedial.kube import configz as fetching
 from kubedial.kube.client import Client
 from sandbox import wait_for

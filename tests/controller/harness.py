@@ -13,7 +13,7 @@ from kubedial.api.meta import API_VERSION, Condition, find_condition
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeKubeletConfig
 from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.profile_view import view_of
+from kubedial.fleet.view import view_of
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError
 from kubedial.kube.mirror import Mirror

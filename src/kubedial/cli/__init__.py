@@ -1,4 +1,7 @@
-"""The `kubedial` command. Each subcommand is the `command` of the module with its name."""
+"""The `kubedial` command. Each subcommand is the `command` of the module with its name.
+
+What the commands share is in the subpackages.
+"""
 
 import errno
 import importlib
@@ -9,9 +12,9 @@ import sys
 
 import click
 
-from kubedial.cli.cluster import cluster_options
-from kubedial.cli.habits import respelt
-from kubedial.cli.terminal import print_error
+from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.options.habits import respelt
+from kubedial.cli.printing.terminal import print_error
 from kubedial.errors import KubedialError
 
 COMMANDS = (

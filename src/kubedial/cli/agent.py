@@ -10,8 +10,8 @@ from kubedial.agent import daemon, install
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT
 from kubedial.api.nodeconfig import NodeConfigStatus
-from kubedial.cli.logs import daemon_options, log_to_stderr
-from kubedial.cli.terminal import print_data, print_note, printable
+from kubedial.cli.options.logs import daemon_options, log_to_stderr
+from kubedial.cli.printing.terminal import print_data, print_note, printable
 from kubedial.errors import KubedialError
 from kubedial.sources.units import Unit
 from kubedial.telemetry.server import Address

@@ -8,12 +8,12 @@ import click
 import msgspec
 
 from kubedial.api.profile import PROFILES, KubeletProfile
-from kubedial.cli.cluster import cluster_options
-from kubedial.cli.following import follow, waiting_options
+from kubedial.cli.options.cluster import cluster_options
 from kubedial.cli.plan import make_plan, print_plan
-from kubedial.cli.profile_files import ProfileFile, files_option, read_profiles
-from kubedial.cli.snapshot import NO_CONTROLLER, controller_is_running
-from kubedial.cli.terminal import print_note
+from kubedial.cli.printing.following import follow, waiting_options
+from kubedial.cli.printing.terminal import print_note
+from kubedial.cli.reading.profile_files import ProfileFile, files_option, read_profiles
+from kubedial.cli.reading.snapshot import NO_CONTROLLER, controller_is_running
 from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.members import Fleet
 from kubedial.kube.client import Client, path_of

@@ -15,11 +15,11 @@ from kubedial.api.history import REVISIONS
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.rbac import MANAGED_SELECTOR
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.audit_view import print_audit, print_comparison
-from kubedial.cli.cluster import cluster_options, selector_option
-from kubedial.cli.results import output_option
-from kubedial.cli.snapshot import list_nodes
-from kubedial.cli.terminal import print_data, print_note
+from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.printing.audit_view import print_audit, print_comparison
+from kubedial.cli.printing.results import output_option
+from kubedial.cli.printing.terminal import print_data, print_note
+from kubedial.cli.reading.snapshot import list_nodes
 from kubedial.engine.release import Release
 from kubedial.engine.schema import RELEASES, schema_for
 from kubedial.errors import KubedialError, UsageError

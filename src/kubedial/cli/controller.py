@@ -7,8 +7,8 @@ import click
 
 from kubedial.api.manifests import METRICS_PORT
 from kubedial.api.profile import PROFILES
-from kubedial.cli.cluster import cluster_options, source_namespace_option
-from kubedial.cli.logs import daemon_options, log_to_stderr
+from kubedial.cli.options.cluster import cluster_options, source_namespace_option
+from kubedial.cli.options.logs import daemon_options, log_to_stderr
 from kubedial.controller.loop import Controller
 from kubedial.kube.client import Client, path_of
 from kubedial.telemetry.server import Address, serve

@@ -6,9 +6,15 @@ from typing import Any
 import click
 import msgspec
 
-from kubedial.cli.inputs import Input, InputCommand, InputOptions, input_options, node_options
-from kubedial.cli.results import NEEDS, dim, load_input, output_option, print_table, show
-from kubedial.cli.terminal import print_data, printable, styled
+from kubedial.cli.printing.results import NEEDS, dim, load_input, output_option, print_table, show
+from kubedial.cli.printing.terminal import print_data, printable, styled
+from kubedial.cli.reading.inputs import (
+    Input,
+    InputCommand,
+    InputOptions,
+    input_options,
+    node_options,
+)
 from kubedial.engine.difference import Change, diff
 from kubedial.engine.effective import Effective
 from kubedial.engine.fieldpaths import format_path

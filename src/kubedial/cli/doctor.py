@@ -5,10 +5,11 @@ import itertools
 import click
 
 from kubedial.api.meta import clipped
-from kubedial.cli.cluster import cluster_options, selector_option
-from kubedial.cli.diagnosis import Diagnosis, diagnose
-from kubedial.cli.results import output_option
-from kubedial.cli.snapshot import (
+from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.printing.results import output_option
+from kubedial.cli.printing.terminal import print_data, printable, styled
+from kubedial.cli.printing.wording import print_wrapped
+from kubedial.cli.reading.snapshot import (
     NO_CONTROLLER,
     START_CONTROLLER,
     chosen_nodes,
@@ -16,10 +17,9 @@ from kubedial.cli.snapshot import (
     read_fleet,
     read_profile,
 )
-from kubedial.cli.terminal import print_data, printable, styled
-from kubedial.cli.wording import print_wrapped
 from kubedial.engine.review import listed
 from kubedial.errors import UsageError
+from kubedial.fleet.diagnosis import Diagnosis, diagnose
 from kubedial.kube.client import Client
 
 _COLOURS = {"blocked": "red", "warning": "yellow", "waiting": "cyan", "ok": "green"}

@@ -6,9 +6,9 @@ from itertools import zip_longest
 
 import click
 
-from kubedial.cli.inputs import InputCommand, InputOptions, input_options, node_options
-from kubedial.cli.results import NEEDS, dim, load_input, output_option, print_table, show
-from kubedial.cli.terminal import print_data, printable, styled
+from kubedial.cli.printing.results import NEEDS, dim, load_input, output_option, print_table, show
+from kubedial.cli.printing.terminal import print_data, printable, styled
+from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options, node_options
 from kubedial.engine.explanation import Description, Explanation, Value, describe, explain
 from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.layers import Layers

@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from kubedial.cli import export_input
-from kubedial.cli.cluster import cluster_options
-from kubedial.cli.export_input import Subject
-from kubedial.cli.inputs import InputCommand, InputOptions, input_options, read_named
-from kubedial.cli.kubelets import refuse_release_option
-from kubedial.cli.partial_input import left_out
-from kubedial.cli.results import output_option
-from kubedial.cli.terminal import print_data, print_note, printable
+from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.printing.results import output_option
+from kubedial.cli.printing.terminal import print_data, print_note, printable
+from kubedial.cli.reading import export_input
+from kubedial.cli.reading.export_input import Subject
+from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options, read_named
+from kubedial.cli.reading.kubelets import refuse_release_option
+from kubedial.cli.reading.partial_input import left_out
 from kubedial.engine import restating
 from kubedial.engine.dropin import Values, nest
 from kubedial.engine.emit import to_yaml

@@ -7,17 +7,17 @@ import click
 from msgspec.structs import replace
 
 from kubedial.api.reading import profile_problems
-from kubedial.cli.cluster import cluster_options
-from kubedial.cli.inputs import Input, InputCommand, InputOptions, input_options, read_named
-from kubedial.cli.kubelets import (
+from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.printing.results import load_input, output_option
+from kubedial.cli.printing.terminal import print_data, print_note
+from kubedial.cli.reading.inputs import Input, InputCommand, InputOptions, input_options, read_named
+from kubedial.cli.reading.kubelets import (
     read_kubeadm_config,
     read_kubelet,
     read_kubelets,
     refuse_release_option,
 )
-from kubedial.cli.partial_input import left_out, note_left_out, partial_values, read_partial
-from kubedial.cli.results import load_input, output_option
-from kubedial.cli.terminal import print_data, print_note
+from kubedial.cli.reading.partial_input import left_out, note_left_out, partial_values, read_partial
 from kubedial.engine.documents import DocumentError, Node, read_documents
 from kubedial.engine.dropin import Values, nest
 from kubedial.engine.effective import Effective

@@ -3,8 +3,8 @@
 import click
 
 from kubedial.api.manifests import manifests
-from kubedial.cli.cluster import source_namespace_option
-from kubedial.cli.terminal import print_data
+from kubedial.cli.options.cluster import source_namespace_option
+from kubedial.cli.printing.terminal import print_data
 from kubedial.engine.emit import to_yaml
 from kubedial.errors import UsageError
 

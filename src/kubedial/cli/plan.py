@@ -7,20 +7,20 @@ import click
 
 from kubedial.api.core import PODS
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.background import in_background
-from kubedial.cli.cluster import cluster_options
-from kubedial.cli.profile_checks import located
-from kubedial.cli.profile_files import (
+from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.printing.results import NEEDS, dim, output_option, print_table, show
+from kubedial.cli.printing.terminal import print_data, printable, styled
+from kubedial.cli.printing.wording import print_wrapped, spoken_duration
+from kubedial.cli.reading.background import in_background
+from kubedial.cli.reading.profile_checks import located
+from kubedial.cli.reading.profile_files import (
     ProfileFile,
     files_option,
     nothing_applied,
     read_profiles,
     show_findings,
 )
-from kubedial.cli.results import NEEDS, dim, output_option, print_table, show
-from kubedial.cli.snapshot import read_fleet
-from kubedial.cli.terminal import print_data, printable, styled
-from kubedial.cli.wording import print_wrapped, spoken_duration
+from kubedial.cli.reading.snapshot import read_fleet
 from kubedial.engine.review import listed
 from kubedial.fleet.forecast import Forecaster, Outcome, ValueChange
 from kubedial.fleet.members import Fleet

@@ -25,19 +25,19 @@ from kubedial.api.profile import (
     Reason,
 )
 from kubedial.api.rbac import MANAGED_SELECTOR
-from kubedial.cli.cluster import cluster_options, selector_option
-from kubedial.cli.following import follow, waiting_options
-from kubedial.cli.profile_view import print_view, profile_data, view_of
-from kubedial.cli.results import dim, output_option, print_table, show
-from kubedial.cli.snapshot import (
+from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.printing.following import follow, waiting_options
+from kubedial.cli.printing.profile_view import print_view, profile_data
+from kubedial.cli.printing.results import dim, output_option, print_table, show
+from kubedial.cli.printing.terminal import print_data, print_note, printable
+from kubedial.cli.printing.wording import spoken_duration
+from kubedial.cli.reading.snapshot import (
     NO_CONTROLLER,
     controller_is_running,
     list_nodes,
     no_such_node,
     read_profile,
 )
-from kubedial.cli.terminal import print_data, print_note, printable
-from kubedial.cli.wording import spoken_duration
 from kubedial.engine.dropin import flatten
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.redaction import redact
@@ -46,6 +46,7 @@ from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.goals import request
 from kubedial.fleet.history import by_profile
 from kubedial.fleet.revisions import revision_of
+from kubedial.fleet.view import view_of
 from kubedial.kube.client import Client
 
 

@@ -8,22 +8,23 @@ import click
 
 from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
 from kubedial.api.profile import KubeletProfile, Reason
-from kubedial.cli.cluster import cluster_options, selector_option
-from kubedial.cli.profile_view import profile_data, view_of
-from kubedial.cli.results import dim, output_option, print_table
-from kubedial.cli.snapshot import (
+from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.printing.profile_view import profile_data
+from kubedial.cli.printing.results import dim, output_option, print_table
+from kubedial.cli.printing.terminal import print_data, printable
+from kubedial.cli.printing.watching import watch
+from kubedial.cli.printing.wording import colour_of, coloured, print_wrapped
+from kubedial.cli.reading.snapshot import (
     NO_CONTROLLER,
     START_CONTROLLER,
     chosen_nodes,
     controller_is_running,
     read_fleet,
 )
-from kubedial.cli.terminal import print_data, printable
-from kubedial.cli.watching import watch
-from kubedial.cli.wording import colour_of, coloured, print_wrapped
 from kubedial.engine.review import listed
 from kubedial.fleet.goals import FLEET_FROZEN
 from kubedial.fleet.overview import NodeOverview, overview_of
+from kubedial.fleet.view import view_of
 from kubedial.kube.client import Client
 
 _MOST_ROWS = 8

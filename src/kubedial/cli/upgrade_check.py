@@ -8,12 +8,12 @@ import click
 import msgspec
 
 from kubedial.api.profile import PROFILES
-from kubedial.cli.cluster import cluster_options
-from kubedial.cli.inputs import InputCommand, InputOptions, input_options
-from kubedial.cli.kubelets import read_kubeadm_config, read_kubelets, refuse_release_option
-from kubedial.cli.results import output_option
-from kubedial.cli.terminal import print_data, print_note, styled
-from kubedial.cli.wording import print_wrapped
+from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.printing.results import output_option
+from kubedial.cli.printing.terminal import print_data, print_note, styled
+from kubedial.cli.printing.wording import print_wrapped
+from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options
+from kubedial.cli.reading.kubelets import read_kubeadm_config, read_kubelets, refuse_release_option
 from kubedial.engine.release import Release
 from kubedial.engine.review import listed
 from kubedial.engine.schema import RELEASES, schema_for

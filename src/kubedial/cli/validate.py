@@ -5,8 +5,9 @@ import gc
 import click
 import msgspec
 
-from kubedial.cli import report
-from kubedial.cli.inputs import (
+from kubedial.cli.printing import report
+from kubedial.cli.printing.terminal import print_data, print_note
+from kubedial.cli.reading.inputs import (
     Input,
     InputCommand,
     InputOptions,
@@ -14,7 +15,6 @@ from kubedial.cli.inputs import (
     node_options,
     read_named,
 )
-from kubedial.cli.terminal import print_data, print_note
 from kubedial.engine.documents import read_plain
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.flags import FLAG_DEFAULTS
@@ -76,7 +76,7 @@ def command(
     if output == "text":
         report.print_summary(results, release, strict)
     elif output == "sarif":
-        from kubedial.cli.sarif import as_sarif
+        from kubedial.cli.printing.sarif import as_sarif
 
         print_data(as_sarif(results, release), "json")
     else:
@@ -91,7 +91,7 @@ def command(
 
 def _check(source: Input, facts: HostFacts | None, host: bool) -> report.Result:
     if source.profile is not None:
-        from kubedial.cli.profile_checks import check_profile
+        from kubedial.cli.reading.profile_checks import check_profile
 
         return report.Result(source.name, check_profile(source), profile=source.profile)
     facts = _this_host(source) if host else facts or source.facts

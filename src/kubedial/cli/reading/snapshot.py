@@ -10,7 +10,7 @@ from kubedial.api.meta import NAMESPACE, ObjectT, Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS, is_frozen
 from kubedial.api.profile import CAP_ANNOTATION, PROFILES, KubeletProfile
 from kubedial.api.rbac import CONTROLLER, MANAGED_SELECTOR
-from kubedial.cli.background import in_background
+from kubedial.cli.reading.background import in_background
 from kubedial.engine.diagnoses import nearest
 from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.members import Fleet, member_of

@@ -12,7 +12,7 @@ from kubedial.api.core import NODES
 from kubedial.api.meta import Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.profile import PROFILES
-from kubedial.cli.terminal import print_note
+from kubedial.cli.printing.terminal import print_note
 from kubedial.kube.client import Client
 from kubedial.kube.errors import UnreachableError
 from kubedial.kube.mirror import Mirror

@@ -8,9 +8,9 @@ import click
 from kubedial.api.core import CONFIG_MAPS, NODES, Node
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeState
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.node_input import active_revisions, stored_revisions
-from kubedial.cli.snapshot import no_such_node
-from kubedial.cli.terminal import print_note
+from kubedial.cli.printing.terminal import print_note
+from kubedial.cli.reading.node_input import active_revisions, stored_revisions
+from kubedial.cli.reading.snapshot import no_such_node
 from kubedial.engine.layers import File
 from kubedial.engine.redaction import redact_file
 from kubedial.engine.release import Release

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from kubedial.cli.report import Result, file_of
+from kubedial.cli.printing.report import Result, file_of
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Finding
 from kubedial.engine.release import Release

@@ -7,8 +7,8 @@ from kubedial.api.history import REVISIONS
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeKubeletConfig, Revision
 from kubedial.api.rbac import MANAGED_SELECTOR
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.inputs import Input, NodeSource
-from kubedial.cli.snapshot import no_such_node
+from kubedial.cli.reading.inputs import Input, NodeSource
+from kubedial.cli.reading.snapshot import no_such_node
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
 from kubedial.fleet.forecast import composition_of

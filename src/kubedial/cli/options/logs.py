@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import click
 
-from kubedial.cli.cluster import CommandT
+from kubedial.cli.options.cluster import CommandT
 
 _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _BARE = re.compile(r"[\w.,:/@+-]+", re.ASCII)

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from kubedial.cli.inputs import Input
-from kubedial.cli.terminal import print_note, printable, styled
+from kubedial.cli.printing.terminal import print_note, printable, styled
+from kubedial.cli.reading.inputs import Input
 from kubedial.engine.dropin import attributed
 from kubedial.engine.effective import Effective
 from kubedial.engine.findings import Finding

@@ -10,9 +10,9 @@ from unicodedata import east_asian_width
 
 import click
 
-from kubedial.cli.results import dim, show
-from kubedial.cli.terminal import printable, styled
-from kubedial.cli.wording import print_wrapped
+from kubedial.cli.printing.results import dim, show
+from kubedial.cli.printing.terminal import printable, styled
+from kubedial.cli.printing.wording import print_wrapped
 from kubedial.engine.release import Release
 from kubedial.engine.review import listed
 from kubedial.fleet.summary import counted

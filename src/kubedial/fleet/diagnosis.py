@@ -8,16 +8,16 @@ import msgspec
 from kubedial.api.meta import Requirement
 from kubedial.api.nodeconfig import DriftKind, NodeError, NodeState, is_frozen
 from kubedial.api.profile import KubeletProfile, Reason
-from kubedial.cli.profile_view import view_of
-from kubedial.cli.remedies import remedy, remedy_for_error
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.review import listed
 from kubedial.fleet.goals import Direction, Goal, goals_of
 from kubedial.fleet.members import Fleet, Member, Phase
 from kubedial.fleet.progress import Progress, assess, cause_of
+from kubedial.fleet.remedies import remedy, remedy_for_error
 from kubedial.fleet.revisions import disagreements, values_of
 from kubedial.fleet.standing import Place, Standing
 from kubedial.fleet.summary import nodes_of
+from kubedial.fleet.view import view_of
 
 State = Literal["blocked", "warning", "waiting", "ok"]
 """Blocked needs a person. Waiting ends by itself."""

@@ -8,7 +8,7 @@ import click
 
 from kubedial.api.meta import clipped
 from kubedial.api.profile import Problem
-from kubedial.cli.terminal import printable, styled
+from kubedial.cli.printing.terminal import printable, styled
 from kubedial.fleet.summary import nodes_of
 
 _COLOURS = {

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from kubedial.cli.terminal import printable, styled
+from kubedial.cli.printing.terminal import printable, styled
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Finding, Origin

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from kubedial.api.meta import Condition, find_condition
 from kubedial.api.profile import KubeletProfile, Problem
-from kubedial.cli.wording import colour_of, print_problem, print_wrapped
 from kubedial.fleet.goals import requests_digest
 
 
@@ -49,22 +48,3 @@ def view_of(name: str, profile: KubeletProfile | None) -> View:
     seen = (status.observed_generation, status.observed_requests)
     current = seen == (profile.metadata.generation, requests_digest(profile))
     return View(name, profile, find_condition(status.conditions, "Ready") if current else None)
-
-
-def print_view(view: View) -> None:
-    print_wrapped(view.message, label=f"{view.name} {view.reason}:", colour=colour_of(view.reason))
-    for problem in view.further_problems:
-        print_problem(problem)
-
-
-def profile_data(profile: KubeletProfile) -> dict[str, object]:
-    """Without the spec and the annotations, which may hold secrets."""
-    view = view_of(profile.metadata.name, profile)
-    return {
-        "name": view.name,
-        "priority": profile.spec.priority,
-        "ready": view.has("Ready"),
-        "state": view.reason,
-        "message": view.message,
-        "status": profile.status,
-    }

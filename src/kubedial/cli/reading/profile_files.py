@@ -11,10 +11,10 @@ import msgspec
 
 from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.api.reading import profile_problems, without_nulls
-from kubedial.cli import report
-from kubedial.cli.inputs import read_named
-from kubedial.cli.profile_checks import dropped_nulls, located
-from kubedial.cli.terminal import print_note
+from kubedial.cli.printing import report
+from kubedial.cli.printing.terminal import print_note
+from kubedial.cli.reading.inputs import read_named
+from kubedial.cli.reading.profile_checks import dropped_nulls, located
 from kubedial.engine.documents import Document, Node, read_documents
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Finding, Origin

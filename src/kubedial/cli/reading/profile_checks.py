@@ -6,7 +6,7 @@ import msgspec
 
 from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.api.reading import profile_problems, without_nulls
-from kubedial.cli.inputs import Input
+from kubedial.cli.reading.inputs import Input
 from kubedial.engine.documents import Node, read_documents
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kubedial.api.profile import PROFILES, KubeletProfile
-from kubedial.cli.inputs import Input, InputOptions, read_named
-from kubedial.cli.kubelets import read_kubeadm_config, read_kubelet
-from kubedial.cli.partial_input import note_resolved_paths, partial_values, read_partial
-from kubedial.cli.profile_checks import located
-from kubedial.cli.profile_files import read_profiles, show_findings
-from kubedial.cli.results import load_input
-from kubedial.cli.snapshot import read_profile
-from kubedial.cli.terminal import print_note
+from kubedial.cli.printing.results import load_input
+from kubedial.cli.printing.terminal import print_note
+from kubedial.cli.reading.inputs import Input, InputOptions, read_named
+from kubedial.cli.reading.kubelets import read_kubeadm_config, read_kubelet
+from kubedial.cli.reading.partial_input import note_resolved_paths, partial_values, read_partial
+from kubedial.cli.reading.profile_checks import located
+from kubedial.cli.reading.profile_files import read_profiles, show_findings
+from kubedial.cli.reading.snapshot import read_profile
 from kubedial.engine.compose import values_for
 from kubedial.engine.discovery import discover
 from kubedial.engine.dropin import Values, drop_in_text, with_drop_in

@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 import click
 
 from kubedial.api.profile import PROFILES, KubeletProfile, Reason
-from kubedial.cli.profile_view import View, print_view, view_of
-from kubedial.cli.snapshot import NO_CONTROLLER, START_CONTROLLER, read_lease
-from kubedial.cli.terminal import print_note, printable
-from kubedial.cli.wording import spoken_duration
+from kubedial.cli.printing.profile_view import print_view
+from kubedial.cli.printing.terminal import print_note, printable
+from kubedial.cli.printing.wording import spoken_duration
+from kubedial.cli.reading.snapshot import NO_CONTROLLER, START_CONTROLLER, read_lease
 from kubedial.engine.scalars import SECOND, parse_duration
 from kubedial.errors import KubedialError
+from kubedial.fleet.view import View, view_of
 from kubedial.kube.client import Client
 from kubedial.kube.election import LEASE_SECONDS
 from kubedial.kube.errors import ClusterError, DeniedError
@@ -141,7 +142,7 @@ class _Pulse:
 def _display() -> contextlib.AbstractContextManager[Callable[[list[View], float], None]]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         return contextlib.nullcontext(_Lines())
-    from kubedial.cli.live import live_display  # Only a terminal pays for importing rich.
+    from kubedial.cli.printing.live import live_display  # Only a terminal pays for importing rich.
 
     return live_display()
 

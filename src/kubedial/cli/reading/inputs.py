@@ -10,8 +10,8 @@ from typing import Any
 import click
 import msgspec
 
-from kubedial.cli.cluster import cluster_options
-from kubedial.cli.terminal import print_note
+from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.printing.terminal import print_note
 from kubedial.engine.discovery import Discovery, discover
 from kubedial.engine.envfiles import read_flags
 from kubedial.engine.facts import HostFacts
@@ -97,7 +97,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             if file or self.names_layers:
                 fix = "Give one of the two. `kubedial plan` shows a profile's effect on nodes."
                 raise UsageError("both --node and a file or flag name the input", fix)
-            from kubedial.cli.node_input import read_node  # Files need no HTTP client.
+            from kubedial.cli.reading.node_input import read_node  # Files need no HTTP client.
 
             return read_node(self.node)
         first, *others = self.read_all(() if file is None else (file,))

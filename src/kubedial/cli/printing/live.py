@@ -10,10 +10,10 @@ from rich.text import Text
 
 from kubedial.api.meta import clipped
 from kubedial.api.profile import NodeCounts
-from kubedial.cli.profile_view import View
-from kubedial.cli.terminal import printable
-from kubedial.cli.wording import colour_of, spoken_duration
+from kubedial.cli.printing.terminal import printable
+from kubedial.cli.printing.wording import colour_of, spoken_duration
 from kubedial.fleet.summary import nodes_of
+from kubedial.fleet.view import View
 
 _BAR_WIDTH = 24
 _MOST_PROBLEMS = 3

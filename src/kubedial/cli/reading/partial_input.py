@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kubedial.cli.inputs import Input, InputOptions
-from kubedial.cli.terminal import print_note
+from kubedial.cli.printing.terminal import print_note
+from kubedial.cli.reading.inputs import Input, InputOptions
 from kubedial.engine.defaults import SELF_SIGNED
 from kubedial.engine.dropin import Values
 from kubedial.engine.effective import Effective

@@ -1,0 +1,1 @@
+"""What the commands' command lines have in common."""

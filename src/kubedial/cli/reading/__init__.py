@@ -1,0 +1,1 @@
+"""How the commands get their input, from files and from a cluster."""
