@@ -1,4 +1,4 @@
-# Prometheus alert rules for kubedial. docs/monitoring.md says how to scrape the metrics.
+# Prometheus alert rules for kubedial. docs/metrics.md says how to scrape the metrics.
 groups:
   - name: kubedial
     rules:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kubedial import engine
 
-PAGE = Path(__file__).parents[2] / "docs" / "python-api.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "python.md"
 
 
 def test_every_public_name_exists_and_is_documented() -> None:

@@ -125,7 +125,7 @@ def test_both_daemons_are_healthy_and_their_metrics_well_formed(cluster):
         )
         assert (health, ready) == ("ok\n", "ok\n")
         run(prometheus_binaries() / "promtool", "check", "metrics", input=metrics)
-        documented = (ALERTS.parents[1] / "docs/monitoring.md").read_text()
+        documented = (ALERTS.parents[1] / "docs/metrics.md").read_text()
         names = [
             line.split()[2] for line in metrics.splitlines() if line.startswith("# TYPE kubedial")
         ]

@@ -1,4 +1,4 @@
-"""The agent's metrics. docs/monitoring.md lists them."""
+"""The agent's metrics. docs/metrics.md lists them."""
 
 from collections import Counter as Tally
 from collections.abc import Iterator

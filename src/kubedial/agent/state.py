@@ -1,4 +1,4 @@
-"""Everything that the agent remembers. The store writes it down; docs/agent.md has the format."""
+"""Everything that the agent remembers. The store writes it down; see docs/node-files.md."""
 
 import hashlib
 import json

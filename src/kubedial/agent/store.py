@@ -1,4 +1,4 @@
-"""The agent's state on disk. docs/agent.md has the layout, which every release must read."""
+"""The agent's state on disk. Every release must read the layout in docs/node-files.md."""
 
 import contextlib
 import fcntl

@@ -1,4 +1,4 @@
-"""The controller's metrics. No label names a node. docs/monitoring.md lists them."""
+"""The controller's metrics. No label names a node. docs/metrics.md lists them."""
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator

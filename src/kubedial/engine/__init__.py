@@ -1,4 +1,4 @@
-"""What will the kubelet make of these layers? Pure functions; see docs/python-api.md."""
+"""What will the kubelet make of these layers? Pure functions; see docs/reference/python.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
