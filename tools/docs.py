@@ -67,7 +67,7 @@ def fields_page() -> str:
             _default(field),
             f"`--{field.flag}`" if field.flag else "",
             _since(field_releases(field.path)[0]),
-            field.change,
+            field.needs,
             field.advice.replace("*", r"\*"),
         )
         for field in sorted(newest.walk(), key=lambda field: format_path(field.path).lower())

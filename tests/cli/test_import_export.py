@@ -195,7 +195,7 @@ def test_upgrade_check_gives_the_line_of_a_retired_flag():
     arguments = "upgrade-check --config base.yaml --flags-file flags.env"
     found = json.loads(run(f"{arguments} -o json", code=1).stdout)["issues"]
 
-    assert [(each["place"], each["edit"]) for each in found if each["outcome"] == "Breaks"] == [
+    assert [(each["place"], each["fix"]) for each in found if each["outcome"] == "Breaks"] == [
         ("flags.env:2", "Remove --pod-infra-container-image.")
     ]
     assert "failCgroupV1 goes from false to true" in run(arguments, code=1).stdout

@@ -261,7 +261,7 @@ def test_an_audit_is_saved_as_it_is_printed(server, tmp_path):
     )
     assert "cannot save" in run("audit", "--from", saved, "--save", tmp_path, exits=1).stderr
     assert "cannot read" in run("audit", "--from", tmp_path / "none", exits=1).stderr
-    assert "newer" in run("audit", "--kubelet-version=1.99", exits=2).stderr
+    assert "does not know kubelet 1.99" in run("audit", "--kubelet-version=1.99", exits=2).stderr
 
 
 def test_a_node_that_never_answers_is_given_up(server):

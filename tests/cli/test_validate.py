@@ -71,7 +71,7 @@ def test_the_shape_of_the_data(output, read):
     data = read(result.stdout)
     error, *warnings = data["results"][0].pop("findings")
     assert data == {
-        "kubeletVersion": "1.34",
+        "release": "1.34",
         "checkedAgainstBinary": True,
         "valid": False,
         "results": [{"name": "a.yaml", "profile": None, "valid": False, "facts": None}],

@@ -295,3 +295,14 @@ def test_a_value_of_ours_that_has_gone_bad_is_no_fault_of_the_next_change():
     before = {"oomScoreAdj": 9999}
     assert verdict(before | {"maxPods": 5}, before=before).outcome == "hold"
     assert verdict({"oomScoreAdj": 8888}, before=before).outcome == "refuse"
+
+
+def test_a_malformed_list_of_cpus_counts_as_unknown():
+    def judged(cpus):
+        facts = msgspec.structs.replace(FACTS, online_cpus=cpus)
+        change = revision({"podsPerCore": 1, "maxPods": 1}, auto_reserve=("cpu",))
+        sides = (compose(each, layers(), LATEST, facts) for each in ([], [change]))
+        occupancy = occupancy_of(msgspec.convert({"metadata": {}}, Node), [pod("a"), pod("b")])
+        return objections(review(*sides, facts, occupancy))
+
+    assert judged("3-x") == judged(None) == [("pod-slots", "b")]

@@ -3,7 +3,7 @@ import pytest
 from kubedial.engine import tables
 from kubedial.engine.release import Release
 from kubedial.engine.schema import (
-    CHANGES,
+    ALL_NEEDS,
     CHECKED_RELEASES,
     DEFAULT_RELEASE,
     RELEASES,
@@ -45,7 +45,7 @@ def test_a_path_reaches_into_maps_and_lists():
 @pytest.mark.parametrize("release", RELEASES, ids=str)
 def test_the_tables_fit_together(release):
     schema = schema_for(release)
-    assert all(field.advice and field.change in CHANGES for field in schema.walk())
+    assert all(field.advice and field.needs in ALL_NEEDS for field in schema.walk())
     assert all(schema.field(flag.field) for flag in schema.flags.values())
     for gate in schema.gates.values():
         assert not gate.default or all(schema.gates[name].default for name in gate.requires)
@@ -72,7 +72,7 @@ def test_no_row_names_what_no_release_has():
     ],
 )
 def test_what_a_live_change_needs(name, change):
-    assert schema_for(DEFAULT_RELEASE).field((name,)).change == change
+    assert schema_for(DEFAULT_RELEASE).field((name,)).needs == change
 
 
 @pytest.mark.real

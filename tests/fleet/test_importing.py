@@ -152,7 +152,7 @@ def test_a_break_names_the_layer_to_edit_and_groups_its_nodes():
     )
     breaks = [g for g in upgrade.grouped(issues) if g.issue.outcome == "Breaks"]
     removal = "Remove featureGates.SizeMemoryBackedVolumes."
-    assert [(g.nodes, g.issue.place.partition(" (")[0], g.issue.edit) for g in breaks] == [
+    assert [(g.nodes, g.issue.place.partition(" (")[0], g.issue.fix) for g in breaks] == [
         (["a", "b"], "profile old", removal),
         (["c"], f"{KUBEADM_FILE}:5", removal),
         (["d"], "the kubelet's flags", "Remove SizeMemoryBackedVolumes from --feature-gates."),

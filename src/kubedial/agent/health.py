@@ -10,7 +10,7 @@ from kubedial.agent.state import Baseline, Trial
 from kubedial.api.core import Pod
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import MAX_LISTED, NodeError
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 
 # How many seconds each symptom may last before the change is undone.
 _TO_START = 30

@@ -24,9 +24,10 @@ from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.harm import Occupancy
 from kubedial.engine.release import Release
-from kubedial.engine.review import Objection, Review, listed, pod_objections, review
+from kubedial.engine.review import Objection, Review, pod_objections, review
 from kubedial.engine.salvage import culprit, salvage
 from kubedial.engine.wholefile import REPLACE_UNSUPPORTED, InexpressibleError
+from kubedial.engine.words import listed
 
 OLDEST_RELEASE = Release(1, 30)
 """Before it, drop-ins are an experiment that the kubelet has to be told to allow."""

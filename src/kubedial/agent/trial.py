@@ -13,7 +13,7 @@ from kubedial.agent.observation import Observation
 from kubedial.agent.state import Failure, Setback, State, Trial, Watch, digest_of
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import MAX_LISTED, NodeError, NodeState
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 
 SHORTEST_SOAK = 2
 """A kubelet that rejects pods says so within this many seconds of being up."""

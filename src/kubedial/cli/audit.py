@@ -10,18 +10,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from kubedial.api.core import CONFIG_MAPS
-from kubedial.api.history import REVISIONS
 from kubedial.api.nodeconfig import NODE_CONFIGS
-from kubedial.api.rbac import MANAGED_SELECTOR
 from kubedial.api.report import NODE_REPORTS
 from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.options.output import output_option
+from kubedial.cli.options.releases import known_target
 from kubedial.cli.printing.audit_view import print_audit, print_comparison
-from kubedial.cli.printing.results import output_option
 from kubedial.cli.printing.terminal import print_data, print_note
-from kubedial.cli.reading.snapshot import list_nodes
+from kubedial.cli.reading.snapshot import list_nodes, read_history, read_kubeadm_text
 from kubedial.engine.release import Release
-from kubedial.engine.schema import RELEASES, schema_for
 from kubedial.errors import KubedialError, UsageError
 from kubedial.kube.client import Client
 from kubedial.kube.configz import Limits, Unread, read_each_configz
@@ -92,7 +89,7 @@ def command(
         raise UsageError("a saved audit has its nodes and its checks already", fix)
     if earlier and output == "html":
         raise UsageError("a comparison has no page", "Use -o text, wide, json or yaml.")
-    target = _target(kubelet_version) if kubelet_version else None
+    target = known_target(Release.parse(kubelet_version)) if kubelet_version else None
     before = _read(earlier) if earlier else None
     if saved:
         audit = _read(saved)
@@ -119,14 +116,6 @@ def command(
         raise click.exceptions.Exit(1)
 
 
-def _target(text: str) -> Release:
-    target = Release.parse(text)
-    if schema_for(target).release != target:
-        fix = f"Choose a release up to {RELEASES[-1]}, or upgrade kubedial."
-        raise UsageError(f"kubelet {target} is newer than any that kubedial knows", fix)
-    return target
-
-
 def _take(client: Client, selector: str, target: Release | None, limits: Limits) -> Audit:
     # First and alone, so that bad credentials are what the operator hears of.
     nodes = {node.metadata.name: node for node in list_nodes(client, ADDRESSED_NODES, selector)}
@@ -146,18 +135,16 @@ def _take(client: Client, selector: str, target: Release | None, limits: Limits)
 
 def _kubeadm_config(client: Client, skipped: list[str]) -> str | None:
     try:
-        found = client.find(CONFIG_MAPS.within("kube-system"), "kubelet-config")
+        return read_kubeadm_text(client)
     except DeniedError:
         skipped.append("kubeadm's ConfigMap: you may not read kube-system/kubelet-config")
         return None
-    return found.data.get("kubelet") if found else None
 
 
 def _reports(client: Client, skipped: list[str]) -> Reports:
     try:
         configs = client.list(NODE_CONFIGS).items
-        history = client.list(REVISIONS, labelSelector=MANAGED_SELECTOR).items
-        return Reports(client.list(NODE_REPORTS).items, configs, (each.data for each in history))
+        return Reports(client.list(NODE_REPORTS).items, configs, read_history(client).values())
     except NotInstalledError:
         return Reports()
     except DeniedError:

@@ -6,7 +6,8 @@ from typing import Any
 import click
 import msgspec
 
-from kubedial.cli.printing.results import NEEDS, dim, load_input, output_option, print_table, show
+from kubedial.cli.options.output import output_option
+from kubedial.cli.printing.tables import NEEDS, dim, print_table, show
 from kubedial.cli.printing.terminal import print_data, printable, styled
 from kubedial.cli.reading.inputs import (
     Input,
@@ -15,12 +16,14 @@ from kubedial.cli.reading.inputs import (
     input_options,
     node_options,
 )
+from kubedial.cli.reading.loading import load_input
 from kubedial.engine.difference import Change, diff
 from kubedial.engine.effective import Effective
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Origin
 from kubedial.engine.release import Release
-from kubedial.engine.schema import CHANGES
+from kubedial.engine.schema import ALL_NEEDS
+from kubedial.engine.words import counted
 from kubedial.errors import UsageError
 
 _TITLES: dict[str, str] = {
@@ -133,7 +136,7 @@ def _print_changes(changes: tuple[Change, ...], before: Effective, after: Effect
         click.echo("No change: the kubelet gets the same settings.")
         return
     # Each release turns on dozens of gates, which would bury the rest.
-    sections: dict[str, list[Change]] = {name: [] for name in (*reversed(CHANGES), "gates")}
+    sections: dict[str, list[Change]] = {name: [] for name in (*reversed(ALL_NEEDS), "gates")}
     for change in changes:
         sections["gates" if _is_gate_default(change, before, after) else change.needs].append(
             change
@@ -143,7 +146,7 @@ def _print_changes(changes: tuple[Change, ...], before: Effective, after: Effect
             click.echo(styled(_TITLES[name], fg=_COLOURS.get(name), bold=True))
             print_table([_row(change, after) for change in members], "  ")
             click.echo()
-    count = "1 change" if len(changes) == 1 else f"{len(changes)} changes"
+    count = counted(len(changes), "change")
     click.echo(f"{count}. `kubedial explain FIELD` gives the advice on a field.")
 
 

@@ -6,7 +6,7 @@ import click
 
 from kubedial.api.meta import clipped
 from kubedial.cli.options.cluster import cluster_options, selector_option
-from kubedial.cli.printing.results import output_option
+from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.terminal import print_data, printable, styled
 from kubedial.cli.printing.wording import print_wrapped
 from kubedial.cli.reading.snapshot import (
@@ -17,7 +17,7 @@ from kubedial.cli.reading.snapshot import (
     read_fleet,
     read_profile,
 )
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 from kubedial.errors import UsageError
 from kubedial.fleet.diagnosis import Diagnosis, diagnose
 from kubedial.kube.client import Client

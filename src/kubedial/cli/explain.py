@@ -6,9 +6,11 @@ from itertools import zip_longest
 
 import click
 
-from kubedial.cli.printing.results import NEEDS, dim, load_input, output_option, print_table, show
+from kubedial.cli.options.output import output_option
+from kubedial.cli.printing.tables import NEEDS, dim, print_table, show
 from kubedial.cli.printing.terminal import print_data, printable, styled
 from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options, node_options
+from kubedial.cli.reading.loading import load_input
 from kubedial.engine.explanation import Description, Explanation, Value, describe, explain
 from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.layers import Layers
@@ -132,7 +134,7 @@ def _print_description(field: Description, release: str) -> None:
         ("Type", field.type),
         *zip_longest(["Default"], textwrap.wrap(default, _TEXT_WIDTH), fillvalue=""),
         ("Flag", field.flag or "none"),
-        ("To change", NEEDS[field.change]),
+        ("To change", NEEDS[field.needs]),
         *(("", line) for line in textwrap.wrap(field.advice, _TEXT_WIDTH)),
     ]
     print_table([(dim(label), text) for label, text in rows], "  ")

@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from kubedial.cli.options.cluster import cluster_options
-from kubedial.cli.printing.results import output_option
+from kubedial.cli.options.output import output_option
+from kubedial.cli.options.releases import refuse_release_option
 from kubedial.cli.printing.terminal import print_data, print_note, printable
 from kubedial.cli.reading import export_input
 from kubedial.cli.reading.export_input import Subject
 from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options, read_named
-from kubedial.cli.reading.kubelets import refuse_release_option
 from kubedial.cli.reading.partial_input import left_out
 from kubedial.engine import restating
 from kubedial.engine.dropin import Values, nest
@@ -27,8 +27,8 @@ from kubedial.engine.kubeadm.writing import SOCKET
 from kubedial.engine.layers import File
 from kubedial.engine.names import is_domain_name
 from kubedial.engine.reading import DEFAULT_CONFIG, HEADER
-from kubedial.engine.review import listed
 from kubedial.engine.validation import check, check_fragment
+from kubedial.engine.words import listed
 from kubedial.errors import KubedialError, UsageError
 from kubedial.kube.client import Client
 

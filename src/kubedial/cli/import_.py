@@ -8,15 +8,12 @@ from msgspec.structs import replace
 
 from kubedial.api.reading import profile_problems
 from kubedial.cli.options.cluster import cluster_options
-from kubedial.cli.printing.results import load_input, output_option
+from kubedial.cli.options.output import output_option
+from kubedial.cli.options.releases import refuse_release_option
 from kubedial.cli.printing.terminal import print_data, print_note
 from kubedial.cli.reading.inputs import Input, InputCommand, InputOptions, input_options, read_named
-from kubedial.cli.reading.kubelets import (
-    read_kubeadm_config,
-    read_kubelet,
-    read_kubelets,
-    refuse_release_option,
-)
+from kubedial.cli.reading.kubelets import read_kubeadm_config, read_kubelet, read_kubelets
+from kubedial.cli.reading.loading import load_input
 from kubedial.cli.reading.partial_input import left_out, note_left_out, partial_values, read_partial
 from kubedial.engine.documents import DocumentError, Node, read_documents
 from kubedial.engine.dropin import Values, nest
@@ -28,8 +25,8 @@ from kubedial.engine.layers import File
 from kubedial.engine.names import is_label_value, is_qualified_name
 from kubedial.engine.reading import DEFAULT_CONFIG, Found
 from kubedial.engine.restating import secrets_among
-from kubedial.engine.review import listed
 from kubedial.engine.validation import check_fragment
+from kubedial.engine.words import listed
 from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet import importing
 from kubedial.fleet.configsource import from_config_sources, nodes_in

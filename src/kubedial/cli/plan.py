@@ -8,7 +8,8 @@ import click
 from kubedial.api.core import PODS
 from kubedial.api.report import NODE_REPORTS
 from kubedial.cli.options.cluster import cluster_options
-from kubedial.cli.printing.results import NEEDS, dim, output_option, print_table, show
+from kubedial.cli.options.output import output_option
+from kubedial.cli.printing.tables import NEEDS, dim, print_table, show
 from kubedial.cli.printing.terminal import print_data, printable, styled
 from kubedial.cli.printing.wording import print_wrapped, spoken_duration
 from kubedial.cli.reading.background import in_background
@@ -21,13 +22,12 @@ from kubedial.cli.reading.profile_files import (
     show_findings,
 )
 from kubedial.cli.reading.snapshot import read_fleet
-from kubedial.engine.review import listed
+from kubedial.engine.words import counted, listed
 from kubedial.fleet.forecast import Forecaster, Outcome, ValueChange
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.preview import Batch, Group, Preview, preview
 from kubedial.fleet.revisions import current_revision, rejections, releases_of
 from kubedial.fleet.selection import select
-from kubedial.fleet.summary import counted
 from kubedial.kube.client import Client
 
 _HEADINGS = {

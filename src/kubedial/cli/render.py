@@ -2,9 +2,10 @@
 
 import click
 
-from kubedial.cli.printing.results import load_input, output_option
+from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.terminal import print_data, print_note
 from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options, node_options
+from kubedial.cli.reading.loading import load_input
 from kubedial.engine.reading import HEADER
 from kubedial.engine.redaction import redact
 from kubedial.engine.validation import check

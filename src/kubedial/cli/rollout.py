@@ -26,9 +26,10 @@ from kubedial.api.profile import (
 )
 from kubedial.api.rbac import MANAGED_SELECTOR
 from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.following import follow, waiting_options
 from kubedial.cli.printing.profile_view import print_view, profile_data
-from kubedial.cli.printing.results import dim, output_option, print_table, show
+from kubedial.cli.printing.tables import dim, print_table, show
 from kubedial.cli.printing.terminal import print_data, print_note, printable
 from kubedial.cli.printing.wording import spoken_duration
 from kubedial.cli.reading.snapshot import (
@@ -41,7 +42,7 @@ from kubedial.cli.reading.snapshot import (
 from kubedial.engine.dropin import flatten
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.redaction import redact
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.goals import request
 from kubedial.fleet.history import by_profile

@@ -9,8 +9,9 @@ import click
 from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
 from kubedial.api.profile import KubeletProfile, Reason
 from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.profile_view import profile_data
-from kubedial.cli.printing.results import dim, output_option, print_table
+from kubedial.cli.printing.tables import dim, print_table
 from kubedial.cli.printing.terminal import print_data, printable
 from kubedial.cli.printing.watching import watch
 from kubedial.cli.printing.wording import colour_of, coloured, print_wrapped
@@ -21,7 +22,7 @@ from kubedial.cli.reading.snapshot import (
     controller_is_running,
     read_fleet,
 )
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 from kubedial.fleet.goals import FLEET_FROZEN
 from kubedial.fleet.overview import NodeOverview, overview_of
 from kubedial.fleet.view import view_of

@@ -9,14 +9,14 @@ import msgspec
 
 from kubedial.api.profile import PROFILES
 from kubedial.cli.options.cluster import cluster_options
-from kubedial.cli.printing.results import output_option
+from kubedial.cli.options.output import output_option
+from kubedial.cli.options.releases import known_target, note_if_unchecked, refuse_release_option
 from kubedial.cli.printing.terminal import print_data, print_note, styled
 from kubedial.cli.printing.wording import print_wrapped
 from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options
-from kubedial.cli.reading.kubelets import read_kubeadm_config, read_kubelets, refuse_release_option
+from kubedial.cli.reading.kubelets import read_kubeadm_config, read_kubelets
 from kubedial.engine.release import Release
-from kubedial.engine.review import listed
-from kubedial.engine.schema import RELEASES, schema_for
+from kubedial.engine.words import listed
 from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.kubelets import once_for_each_kind
 from kubedial.fleet.upgrade import (
@@ -43,7 +43,7 @@ _FAILING_IF_STRICT = ("Breaks", "Lost", "Warns")
 class _Checked(msgspec.Struct, frozen=True, rename="camel"):
     name: str
     release: str
-    to: str
+    target_release: str
     flags_checked: bool = True
 
 
@@ -56,7 +56,13 @@ class _Results(NamedTuple):
 
 @click.command("upgrade-check", cls=InputCommand)
 @click.argument("file", required=False)
-@click.option("--to", metavar="RELEASE", help="Default: the release after each node's own.")
+@click.option(
+    "--to",
+    "--to-kubelet-version",
+    "to",
+    metavar="RELEASE",
+    help="The coming release. Default: the one after each node's own.",
+)
 @click.option("--node", metavar="NAME", help="Check only this node.")
 @click.option("--strict", is_flag=True, help="Fail on lost values and new warnings too.")
 @cluster_options
@@ -81,7 +87,7 @@ def command(
       kubedial upgrade-check --to 1.35
       kubedial upgrade-check --kubelet-version 1.33 --config config.yaml --flags-file flags.env
     """
-    target = _known(Release.parse(to)) if to is not None else None
+    target = known_target(Release.parse(to)) if to is not None else None
     if file is None and not inputs.names_layers:
         refuse_release_option()
         results = _check_cluster(Client.connect(**cluster), node, target)
@@ -98,7 +104,7 @@ def command(
         data = {
             "safe": safe,
             "checked": results.checked,
-            "unchecked": [{"name": n, "reason": r} for n, r in sorted(results.unchecked.items())],
+            "unchecked": [{"name": n, "message": m} for n, m in sorted(results.unchecked.items())],
             "alreadyUpgraded": results.upgraded,
             "issues": [msgspec.structs.asdict(g.issue) | {"nodes": g.nodes} for g in groups],
         }
@@ -108,15 +114,8 @@ def command(
         raise click.exceptions.Exit(1)
 
 
-def _known(release: Release) -> Release:
-    if release > RELEASES[-1]:
-        problem = f"kubedial does not know kubelet {release}, only those up to {RELEASES[-1]}"
-        raise UsageError(problem, "Upgrade kubedial first.")
-    return schema_for(release).release
-
-
 def _next(release: Release) -> Release:
-    return _known(Release(release.major, release.minor + 1))
+    return known_target(Release(release.major, release.minor + 1))
 
 
 def _check_files(inputs: InputOptions, file: str | None, to: Release | None) -> _Results:
@@ -170,7 +169,9 @@ def _print(groups: list[Group], results: _Results) -> None:
             print_wrapped(f"{listed(names)}: {reason}", indent=2)
         click.echo()
     broken = {name for g in groups if g.issue.outcome == "Breaks" for name in g.nodes}
-    steps = ", ".join(sorted({f"{each.release} to {each.to}" for each in results.checked}))
+    steps = ", ".join(
+        sorted({f"{each.release} to {each.target_release}" for each in results.checked})
+    )
     is_complete = all(each.flags_checked for each in results.checked)
     verdict = "all would start" if is_complete else "no obstacle found, but some flags are unknown"
     verdict = f"{len(broken)} would not start" if broken else verdict
@@ -192,14 +193,13 @@ def _print_issues(issues: list[Issue]) -> None:
         print_wrapped(issue.message + (f" [{issue.rule}]" if issue.rule else ""), indent=4)
         if issue.place:
             print_wrapped(issue.place, indent=6, label="where:", colour="cyan")
-        if issue.edit and not (following and not issue.place and following.edit == issue.edit):
-            print_wrapped(issue.edit, indent=6, label="edit:", colour="cyan")
+        if issue.fix and not (following and not issue.place and following.fix == issue.fix):
+            print_wrapped(issue.fix, indent=6, label="fix:", colour="cyan")
 
 
 def _note_limits(results: _Results) -> None:
-    for to in sorted({each.to for each in results.checked}):
-        if not schema_for(Release.parse(to)).checked:
-            print_note(f"kubelet {to} is known from its source, not checked against a binary")
+    for to in sorted({each.target_release for each in results.checked}):
+        note_if_unchecked(Release.parse(to))
     if blind := [each.name for each in results.checked if not each.flags_checked]:
         print_note(
             "with no agent, /configz is all there is to go by, so flags, the host and what kubeadm "

@@ -5,8 +5,10 @@ import gc
 import click
 import msgspec
 
+from kubedial.cli.options.output import output_option
+from kubedial.cli.options.releases import note_if_unchecked
 from kubedial.cli.printing import report
-from kubedial.cli.printing.terminal import print_data, print_note
+from kubedial.cli.printing.terminal import print_data
 from kubedial.cli.reading.inputs import (
     Input,
     InputCommand,
@@ -32,14 +34,7 @@ from kubedial.errors import KubedialError, UsageError
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--host", is_flag=True, help="Also check against this machine.")
 @click.option("--facts", metavar="FILE", help="Also check against the host that FILE describes.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json", "yaml", "sarif"]),
-    default="text",
-    show_default=True,
-    help="How to print the result.",
-)
+@output_option("text", "json", "yaml", "sarif")
 def command(
     inputs: InputOptions,
     files: tuple[str, ...],
@@ -66,7 +61,7 @@ def command(
     on_node = inputs.read_one(files[0] if files else None) if inputs.node else None
     sources = [on_node] if on_node else inputs.read_all(files)
     release = on_node.release if on_node else inputs.release
-    schema = schema_for(release)
+    schema_for(release)  # Refuses one that is too old before anything is printed.
     described = _read_facts_file(facts) if facts else None
     results = []
     for source in sources:
@@ -81,10 +76,7 @@ def command(
         print_data(as_sarif(results, release), "json")
     else:
         print_data(report.as_data(results, release, strict), output)
-    if not schema.checked:
-        print_note(
-            f"kubelet {schema.release} is known from its source, not checked against a binary"
-        )
+    note_if_unchecked(release)
     if not all(result.passes(strict) for result in results):
         raise click.exceptions.Exit(1)
 

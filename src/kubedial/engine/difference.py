@@ -30,7 +30,7 @@ _AMOUNTS = _THRESHOLDS | {
 _SETS = frozenset(
     {"enforceNodeAllocatable", "allowedUnsafeSysctls", "preloadedImagesVerificationAllowlist"}
 )
-_FLAG_NEEDS: dict[str, schemas.Change] = {
+_FLAG_NEEDS: dict[str, schemas.Needs] = {
     "--root-dir": "never",
     "--hostname-override": "never",
     "--cloud-provider": "never",
@@ -45,7 +45,7 @@ class Change(msgspec.Struct, frozen=True):
     before: Any
     after: Any
     """None if unset. Secrets are redacted, so the two may look the same."""
-    needs: schemas.Change
+    needs: schemas.Needs
     """What it takes to make this change on a live node."""
 
 
@@ -133,7 +133,7 @@ def _safe(path: FieldPath, value: Any) -> Any:
     return redact_flag(path[0], value) if is_flag else redact_value(path, value)
 
 
-def _needs(path: FieldPath, *sides: Effective) -> schemas.Change:
+def _needs(path: FieldPath, *sides: Effective) -> schemas.Needs:
     fields = (schemas.schema_for(side.release).field(path) for side in sides)
     field = next(filter(None, fields), None)
-    return field.change if field else _FLAG_NEEDS.get(path[0], "harmless")
+    return field.needs if field else _FLAG_NEEDS.get(path[0], "harmless")

@@ -13,7 +13,7 @@ from kubedial.engine.kubeadm.patchfiles import read_patch_folder
 from kubedial.engine.layers import DropInFolder, Layers, Skipped
 from kubedial.engine.loading import drop_ins_in_order
 from kubedial.engine.redaction import redact_flag, redact_path, redact_value
-from kubedial.engine.schema import Change, Field, Schema, field_releases, gate_releases, schema_for
+from kubedial.engine.schema import Field, Needs, Schema, field_releases, gate_releases, schema_for
 from kubedial.errors import UsageError
 
 
@@ -32,14 +32,13 @@ class Description(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True,
     default: Any
     default_note: str = ""
     flag: str
-    change: Change
+    needs: Needs
     advice: str
 
 
-class Explanation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Explanation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     release: str
-    checked: bool
-    """Whether the release was checked against a binary."""
+    checked_against_binary: bool
     field: Description | None = None
     files: tuple[str, ...]
     """Those read, lowest first."""
@@ -58,7 +57,7 @@ def explain(layers: Layers, effective: Effective, path: FieldPath = ()) -> Expla
     flags = {} if path else effective.flags
     return Explanation(
         release=str(effective.release),
-        checked=schema.checked,
+        checked_against_binary=schema.checked,
         field=describe(schema, path) if path else None,
         files=tuple(dict.fromkeys(file.path for file in files if file)),
         skipped=(*patches.skipped, *skipped),
@@ -122,7 +121,7 @@ def describe(schema: Schema, path: FieldPath) -> Description:
         flag=f"--{flag}"
         if (flag := field.flag or (schema.field(field.path) or field).flag)
         else "",
-        change=field.change,
+        needs=field.needs,
         advice=field.advice,
     )
 

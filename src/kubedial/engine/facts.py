@@ -2,6 +2,8 @@
 
 import msgspec
 
+from kubedial.engine.scalars import cpus_if_valid
+
 
 class NumaNode(msgspec.Struct, frozen=True, rename="camel"):
     id: int
@@ -33,3 +35,8 @@ class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, r
     cpu_manager_state: str | None = None
     """The text of the CPU manager's checkpoint; empty if there is none."""
     memory_manager_state: str | None = None
+
+    @property
+    def cpus(self) -> frozenset[int]:
+        """The online ones. A node's report may say anything, so a malformed list is unknown."""
+        return cpus_if_valid(self.online_cpus or "")

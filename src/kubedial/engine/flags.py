@@ -17,6 +17,9 @@ FLAG_DEFAULTS = {
 }
 """Of the kubelet's own flags that have no field, those whose default is neither empty nor false."""
 
+IDENTITY_FLAGS = ("--node-ip=", "--hostname-override=", "--node-labels=", "--provider-id=")
+"""What tells two nodes of one pool apart, and has no bearing on any other value."""
+
 _SHORT_NAMES = {"v": "v", "h": "help"}
 
 

@@ -11,7 +11,7 @@ from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.release import Release
-from kubedial.engine.scalars import cpus_if_valid, parse_cpu_list, parse_quantity
+from kubedial.engine.scalars import cpus_if_valid, parse_quantity
 
 # The sysctls that a pod may set without being listed, by the first release that allows them.
 _SAFE_SYSCTLS = dict.fromkeys(
@@ -105,7 +105,7 @@ def _misplaced(occupancy: Occupancy) -> Iterator[Harm]:
 
 def _too_few_slots(after: Effective, facts: HostFacts, occupancy: Occupancy) -> Iterator[Harm]:
     slots, field = after.get("maxPods", default=0), "maxPods"
-    by_cores = after.get("podsPerCore", default=0) * len(parse_cpu_list(facts.online_cpus or ""))
+    by_cores = after.get("podsPerCore", default=0) * len(facts.cpus)
     if 0 < by_cores < slots:
         slots, field = by_cores, "podsPerCore"
     message = f"{field} leaves room for {slots} of the {len(occupancy.pods)} pods on the node"
@@ -213,7 +213,7 @@ def _allocatable(
     config: Effective, resource: str, facts: HostFacts, occupancy: Occupancy
 ) -> Fraction | None:
     capacity = {
-        "cpu": len(parse_cpu_list(facts.online_cpus or "")),
+        "cpu": len(facts.cpus),
         "memory": facts.memory_bytes,
         "ephemeral-storage": facts.ephemeral_storage_bytes,
     }[resource]

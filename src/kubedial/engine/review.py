@@ -14,6 +14,7 @@ from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.harm import Occupancy, predict_harm, tightened
 from kubedial.engine.schema import schema_for
 from kubedial.engine.validation import stale_checkpoints
+from kubedial.engine.words import listed
 
 _CHECKPOINT_STALE = "checkpoint-stale"
 
@@ -105,11 +106,6 @@ def pod_objections(
             pods=pods,
             needs_drain=harm.cured_by_drain,
         )
-
-
-def listed(names: Iterable[str], most: int = 5) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
 def _silent_no_ops(current: Composition, wanted: Composition) -> Iterator[Objection]:

@@ -51,10 +51,10 @@ FlagKind: TypeAlias = Literal[
     "version",  # alone, or =raw, or =v1.2.3
 ]
 
-Change: TypeAlias = Literal["harmless", "new-pods", "drain", "reboot", "never"]
+Needs: TypeAlias = Literal["harmless", "new-pods", "drain", "reboot", "never"]
 """What changing a field on a live node needs."""
 
-CHANGES: tuple[Change, ...] = ("harmless", "new-pods", "drain", "reboot", "never")
+ALL_NEEDS: tuple[Needs, ...] = ("harmless", "new-pods", "drain", "reboot", "never")
 """Mildest first."""
 
 Stage: TypeAlias = Literal["alpha", "beta", "ga", "deprecated"]
@@ -78,7 +78,7 @@ class Field(msgspec.Struct, frozen=True, kw_only=True):
     """Without the dashes."""
     is_path: bool = False
     secret: bool = False
-    change: Change = "harmless"
+    needs: Needs = "harmless"
     advice: str = ""
     fields: dict[str, "Field"] = {}
     """A struct's fields, in the order of /configz."""
@@ -222,12 +222,12 @@ def _fields(release: Release, flags: dict[str, Flag]) -> Field:
         if parent is None or not tables.covers(span, release):
             continue
         path = (*parent.path, key)
-        change, advice = advice_of.get(name) or (parent.change, parent.advice)
+        needs, advice = advice_of.get(name) or (parent.needs, parent.advice)
         field = _typed(
             go_type,
             path=path,
             secret="secret" in notes,
-            change=change,
+            needs=needs,
             advice=advice,
         )
         # Go never finds a struct empty, and these kinds are structs there.

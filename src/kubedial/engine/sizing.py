@@ -3,7 +3,6 @@
 import math
 
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.scalars import parse_cpu_list
 
 # Each tier is (how much of the capacity it covers, the share of that which is reserved).
 _CPU_TIERS = ((1, 0.06), (1, 0.01), (2, 0.005), (math.inf, 0.0025))
@@ -15,8 +14,8 @@ _MEMORY_STEP_GIB = 0.25
 
 def sized_reservation(resource: str, facts: HostFacts) -> str | None:
     """The quantity to reserve of `cpu` or `memory`, or None if its capacity is unknown."""
-    if resource == "cpu" and facts.online_cpus:
-        cores = _tiered(len(parse_cpu_list(facts.online_cpus)), _CPU_TIERS)
+    if resource == "cpu" and facts.cpus:
+        cores = _tiered(len(facts.cpus), _CPU_TIERS)
         return f"{round(cores * 1000)}m"
     if resource == "memory" and facts.memory_bytes:
         capacity = math.ceil(facts.memory_bytes / 2**30 / _MEMORY_STEP_GIB) * _MEMORY_STEP_GIB

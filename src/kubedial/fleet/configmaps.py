@@ -13,9 +13,9 @@ from kubedial.engine.dropin import Values
 from kubedial.engine.findings import Finding
 from kubedial.engine.layers import File
 from kubedial.engine.release import Release
-from kubedial.engine.review import listed
 from kubedial.engine.schema import RELEASES
 from kubedial.engine.wholefile import values_in
+from kubedial.engine.words import listed
 from kubedial.errors import KubedialError
 
 SOURCE_UNAVAILABLE = "source-unavailable"

@@ -9,7 +9,7 @@ from kubedial.api.meta import Requirement
 from kubedial.api.nodeconfig import DriftKind, NodeError, NodeState, is_frozen
 from kubedial.api.profile import KubeletProfile, Reason
 from kubedial.engine.fieldpaths import format_path
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 from kubedial.fleet.goals import Direction, Goal, goals_of
 from kubedial.fleet.members import Fleet, Member, Phase
 from kubedial.fleet.progress import Progress, assess, cause_of

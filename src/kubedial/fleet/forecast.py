@@ -1,6 +1,5 @@
 """What a change would do to each node, by the agent's own review of what the node has reported."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
@@ -17,17 +16,16 @@ from kubedial.api.workloads import occupancy_of
 from kubedial.engine.compose import Composition, compose, taken_for_granted
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.flags import IDENTITY_FLAGS
 from kubedial.engine.harm import Occupancy
 from kubedial.engine.release import Release
 from kubedial.engine.review import Objection, Review, pod_objections, review
-from kubedial.engine.schema import Change
+from kubedial.engine.schema import Needs
 from kubedial.errors import KubedialError
 from kubedial.fleet.goals import Goal
 from kubedial.fleet.members import Member
 from kubedial.fleet.revisions import known_release, values_of
 
-# What tells two nodes of one pool apart, and has no bearing on any other value.
-_OWN_FLAG = re.compile(r"--(node-ip|hostname-override|node-labels|provider-id)=.*")
 _SIZE_STEP = 2**24
 
 
@@ -46,7 +44,7 @@ class ValueChange(Model, frozen=True, kw_only=True):
     field: str
     before: Any
     after: Any
-    needs: Change
+    needs: Needs
     profile: str = ""
     """The profile that sets the new value, if one does."""
 
@@ -140,7 +138,8 @@ def _remark(objection: Objection, reason: str) -> Remark:
 
 def kind_of(report: Report) -> bytes:
     facts, layers = report.facts, report.layers
-    flags = tuple(_OWN_FLAG.sub(r"--\1", flag) for flag in layers.flags) if layers else ()
+    given = layers.flags if layers else ()
+    flags = tuple(f.partition("=")[0] if f.startswith(IDENTITY_FLAGS) else f for f in given)
     alike = replace(
         facts,
         memory_bytes=(facts.memory_bytes or 0) // _SIZE_STEP,

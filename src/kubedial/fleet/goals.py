@@ -22,7 +22,7 @@ from kubedial.api.profile import (
     Rollout,
 )
 from kubedial.engine.findings import Finding
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 from kubedial.fleet.configmaps import SOURCE_UNAVAILABLE
 from kubedial.fleet.members import Fleet, Member
 from kubedial.fleet.revisions import (

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kubedial.api.core import Pod
 from kubedial.api.meta import Model
 from kubedial.api.profile import KubeletProfile
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 from kubedial.fleet.forecast import Forecast, Forecaster, Outcome, Remark, ValueChange
 from kubedial.fleet.goals import Direction, goals_of
 from kubedial.fleet.members import Fleet

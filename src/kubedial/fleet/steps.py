@@ -16,8 +16,8 @@ from kubedial.api.nodeconfig import (
     Step,
     StepRole,
 )
-from kubedial.engine.review import listed
 from kubedial.engine.scalars import parse_duration
+from kubedial.engine.words import listed
 from kubedial.fleet.goals import Goal
 from kubedial.fleet.members import PATIENCE, Fleet, Member, Phase
 

@@ -7,7 +7,7 @@ from kubedial.api.meta import Condition, clipped, with_transition_times
 from kubedial.api.nodeconfig import NodeError
 from kubedial.api.profile import MAX_PROBLEMS, NodeCounts, Problem, ProfileStatus, Reason
 from kubedial.engine.fieldpaths import format_path
-from kubedial.engine.review import listed
+from kubedial.engine.words import counted, listed
 from kubedial.fleet.goals import Direction, requests_digest
 from kubedial.fleet.members import Fleet, Phase
 from kubedial.fleet.progress import Progress, problems_of
@@ -25,10 +25,6 @@ class _Verdict(NamedTuple):
     ready: bool = False
     stalled: bool = False
     reconciling: bool = False
-
-
-def counted(number: int, noun: str = "node") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def nodes_of(problem: Problem, most: int = 3) -> str:

@@ -35,7 +35,7 @@ class Issue(msgspec.Struct, frozen=True, kw_only=True):
     message: str
     place: str = ""
     """What to edit."""
-    edit: str = ""
+    fix: str = ""
 
 
 class Group(NamedTuple):
@@ -118,14 +118,14 @@ def grouped(issues: Mapping[str, Iterable[Issue]]) -> list[Group]:
 
 
 def _found(finding: Finding, profiles: Mapping[FieldPath, str]) -> Issue:
-    place, edit = _where_and_how(finding, profiles)
+    place, fix = _where_and_how(finding, profiles)
     return Issue(
         outcome="Breaks" if finding.severity == "error" else "Warns",
         rule=finding.rule,
         field=format_path(finding.field),
         message=finding.message,
         place=place,
-        edit=edit,
+        fix=fix,
     )
 
 
@@ -134,23 +134,23 @@ def _where_and_how(finding: Finding, profiles: Mapping[FieldPath, str]) -> tuple
     what = format_path(field)
     if origin.kind == "flag":
         what = f"{field[1]} from {origin.source}" if field[:1] == (_GATES,) else origin.source
-    edit = finding.fix.replace("Remove it", f"Remove {what}") if what else finding.fix
+    fix = finding.fix.replace("Remove it", f"Remove {what}") if what else finding.fix
     owner = next(
         (name for path, name in profiles.items() if field and path[: len(field)] == field), ""
     )
     if origin.kind == "flag" and origin.file:
-        return f"{origin.file}:{origin.line}", edit
+        return f"{origin.file}:{origin.line}", fix
     if origin.kind == "flag":
-        return "the kubelet's flags (`systemctl cat kubelet` names their files)", edit
+        return "the kubelet's flags (`systemctl cat kubelet` names their files)", fix
     if origin.kind == "default":
-        return "a profile or file of yours, since nothing sets it now", edit
+        return "a profile or file of yours, since nothing sets it now", fix
     if owner and origin.source.endswith(DROP_IN_NAME):
-        return f"profile {owner}", edit
+        return f"profile {owner}", fix
     if origin.source == CONFIGZ:
-        return "a file or flag on the node (without an agent, kubedial cannot tell which)", edit
+        return "a file or flag on the node (without an agent, kubedial cannot tell which)", fix
     if origin.source == KUBEADM_CONFIG_MAP:
-        return "kubectl edit configmap kubelet-config --namespace kube-system", edit
-    return str(origin), edit
+        return "kubectl edit configmap kubelet-config --namespace kube-system", fix
+    return str(origin), fix
 
 
 def _changed(change: Change, to: Release) -> Issue:
@@ -160,7 +160,7 @@ def _changed(change: Change, to: Release) -> Issue:
         return Issue(outcome="GateChanges", field=name, message=f"{change.field[-1]} {state}")
     message = f"{name} goes from {_spelt(change.before)} to {_spelt(change.after)} in {to}"
     keep = "" if change.before is None else f"To keep it, set it to {_spelt(change.before)}."
-    return Issue(outcome="Changes", field=name, message=message, edit=keep)
+    return Issue(outcome="Changes", field=name, message=message, fix=keep)
 
 
 def _lost(change: Change) -> Issue:
@@ -170,7 +170,7 @@ def _lost(change: Change) -> Issue:
         field=name,
         message=f"{name} goes from {_spelt(change.before)} to {_spelt(change.after)} "
         f"when kubeadm rewrites {KUBEADM_FILE}",
-        edit="To keep it, give kubeadm the node's --patches again, or adopt it: "
+        fix="To keep it, give kubeadm the node's --patches again, or adopt it: "
         "kubedial import --node NAME | kubedial apply -f -",
     )
 

@@ -1,24 +1,22 @@
 """What a node's agent says is on its disk. It tells where values come from, never what runs."""
 
-from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from kubedial.api.nodeconfig import DriftKind, NodeKubeletConfig, NodeState, Revision
+from kubedial.api.nodeconfig import DriftKind, NodeKubeletConfig, Revision
 from kubedial.api.report import NodeKubeletReport
+from kubedial.api.running import active_revisions, speaks_for
 from kubedial.engine.compose import compose
 from kubedial.engine.dropin import attributed, merge
 from kubedial.engine.effective import Effective
+from kubedial.engine.flags import IDENTITY_FLAGS
 from kubedial.engine.layers import Layers
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
 from kubedial.survey.audit import Concern
 from kubedial.survey.nodes import AddressedNode
-
-# Without these, the nodes of a pool have the same layers, which are then loaded once.
-_IDENTITY_FLAGS = ("--node-ip=", "--hostname-override=", "--node-labels=", "--provider-id=")
 
 
 class OnDisk(NamedTuple):
@@ -41,12 +39,8 @@ class Reports:
         self._loaded: dict[object, OnDisk | None] = {}
 
     def _config(self, node: AddressedNode) -> NodeKubeletConfig | None:
-        """None also for what an uninstalled agent, or an earlier Node of this name, has left."""
         config = self._configs.get(node.metadata.name)
-        if config is None or config.status.state in ("", NodeState.UNINSTALLED):
-            return None
-        owners = (each.uid for each in config.metadata.owner_references if each.kind == "Node")
-        return config if all(uid == node.metadata.uid for uid in owners) else None
+        return config if config and speaks_for(config, node) else None
 
     def drift(self, node: AddressedNode) -> Iterator[Concern]:
         config = self._config(node)
@@ -68,7 +62,8 @@ class Reports:
         if config is None or found is None or found.status.layers is None:
             return None
         report, layers = found.status, found.status.layers.layers()
-        flags = tuple(flag for flag in layers.flags if not flag.startswith(_IDENTITY_FLAGS))
+        # The nodes of a pool then have the same layers, which are loaded once.
+        flags = tuple(flag for flag in layers.flags if not flag.startswith(IDENTITY_FLAGS))
         layers = msgspec.structs.replace(layers, flags=flags)
         try:
             release = Release.parse(report.kubelet_version)
@@ -87,12 +82,6 @@ class Reports:
         return self._loaded[key]
 
     def _active(self, config: NodeKubeletConfig, release: Release) -> tuple[Revision, ...] | None:
-        assigned = config.spec.assignment.revisions if config.spec.assignment else ()
-        known, active = (
-            ChainMap({each.key: each for each in assigned}, self._history),
-            config.status.active,
-        )
-        refs = active.revisions if active else ()
-        forms = (known[ref.key].for_node(release, active) for ref in refs if ref.key in known)
-        found = tuple(filter(None, forms))
-        return found if len(found) == len(refs) else None
+        revisions = active_revisions(config, self._history)
+        found = tuple(filter(None, (r.for_node(release, config.status.active) for r in revisions)))
+        return found if len(found) == len(revisions) else None

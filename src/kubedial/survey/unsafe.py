@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from kubedial.engine.defaults import eviction_defaults
 from kubedial.engine.effective import Effective
 from kubedial.engine.rules.host import pod_addresses
-from kubedial.engine.rules.wording import listed
+from kubedial.engine.rules.wording import joined
 from kubedial.survey.audit import Concern
 
 _SWITCHED_OFF = ("0%", "100%")
@@ -52,11 +52,11 @@ def unprotected(running: Effective) -> Iterator[Concern]:
         eviction_defaults(running.release),
     )
     if missing := [signal for signal in defaults if signal not in thresholds]:
-        wanted = listed((f"{signal}: {defaults[signal]}" for signal in missing), "and")
+        wanted = joined((f"{signal}: {defaults[signal]}" for signal in missing), "and")
         yield Concern(
             rule="eviction-defaults-dropped",
             field="evictionHard",
-            message=f"no hard eviction threshold for {listed(missing)}",
+            message=f"no hard eviction threshold for {joined(missing)}",
             fix=f"Setting one threshold drops the others' defaults. Add {wanted}.",
         )
     if thresholds.get("memory.available") in _SWITCHED_OFF:
@@ -76,7 +76,7 @@ def unprotected(running: Effective) -> Iterator[Concern]:
         yield Concern(
             rule="no-reservations",
             field="kubeReserved",
-            message=f"no {listed(lacking)} is reserved for the kubelet and the system",
+            message=f"no {joined(lacking)} is reserved for the kubelet and the system",
             fix="Set kubeReserved or systemReserved. A profile's autoReserve sizes them by node.",
         )
 

@@ -99,10 +99,6 @@ def _identity(finding: Finding) -> object:
 
 
 def _spelt(value: Any) -> str:
-    return (
-        "unset"
-        if value is None
-        else value
-        if isinstance(value, str) and value
-        else json.dumps(value)
-    )
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) and value else json.dumps(value)

@@ -10,12 +10,11 @@ from unicodedata import east_asian_width
 
 import click
 
-from kubedial.cli.printing.results import dim, show
+from kubedial.cli.printing.tables import dim, show
 from kubedial.cli.printing.terminal import printable, styled
 from kubedial.cli.printing.wording import print_wrapped
 from kubedial.engine.release import Release
-from kubedial.engine.review import listed
-from kubedial.fleet.summary import counted
+from kubedial.engine.words import counted, listed
 from kubedial.survey.audit import Audit, Difference, Finding, Group
 from kubedial.survey.comparison import Comparison
 

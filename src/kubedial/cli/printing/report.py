@@ -14,6 +14,7 @@ from kubedial.engine.findings import Finding, Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.release import Release
 from kubedial.engine.schema import schema_for
+from kubedial.engine.words import counted
 
 _COLOURS = {"error": "red", "warning": "yellow"}
 _WIDEST_EXCERPT = 88
@@ -45,7 +46,7 @@ def file_of(origin: Origin | None) -> str | None:
 
 def as_data(results: Sequence[Result], release: Release, strict: bool) -> dict[str, Any]:
     return {
-        "kubeletVersion": str(release),
+        "release": str(release),
         "checkedAgainstBinary": schema_for(release).checked,
         "valid": all(result.passes(strict) for result in results),
         "results": [
@@ -141,8 +142,8 @@ def _print_excerpt(line: str, origin: Origin, colour: str) -> None:
 
 def print_summary(results: Sequence[Result], release: Release, strict: bool) -> None:
     failed = [result for result in results if not result.passes(strict)]
-    errors, warnings = (sum(result.count(each) for result in results) for each in _COLOURS)
-    counts = ", ".join(filter(None, (_counted(errors, "error"), _counted(warnings, "warning"))))
+    totals = {severity: sum(result.count(severity) for result in results) for severity in _COLOURS}
+    counts = ", ".join(counted(total, severity) for severity, total in totals.items() if total)
     if len(results) == 1:
         subject = f"{printable(results[0].name)} {'fails' if failed else 'passes'}"
     else:
@@ -153,7 +154,3 @@ def print_summary(results: Sequence[Result], release: Release, strict: bool) -> 
         f"{verdict} for kubelet {release}{f': {counts}' if counts else ''}"
         + (styled(" (host not checked)", dim=True) if hostless else "")
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}" if count else ""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kubedial.api.profile import PROFILES, KubeletProfile
-from kubedial.cli.printing.results import load_input
 from kubedial.cli.printing.terminal import print_note
 from kubedial.cli.reading.inputs import Input, InputOptions, read_named
 from kubedial.cli.reading.kubelets import read_kubeadm_config, read_kubelet
+from kubedial.cli.reading.loading import load_input
 from kubedial.cli.reading.partial_input import note_resolved_paths, partial_values, read_partial
 from kubedial.cli.reading.profile_checks import located
 from kubedial.cli.reading.profile_files import read_profiles, show_findings
@@ -25,7 +25,7 @@ from kubedial.engine.loading import load
 from kubedial.engine.reading import DEFAULT_CONFIG
 from kubedial.engine.release import Release
 from kubedial.engine.restating import overlay, stated
-from kubedial.engine.review import listed
+from kubedial.engine.words import listed
 from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.importing import baseline
 from kubedial.fleet.revisions import rejections, revision_of

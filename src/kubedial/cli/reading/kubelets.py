@@ -3,19 +3,17 @@
 import contextlib
 from typing import NamedTuple
 
-import click
-
-from kubedial.api.core import CONFIG_MAPS, NODES, Node
-from kubedial.api.nodeconfig import NODE_CONFIGS, NodeState
+from kubedial.api.core import NODES, Node
+from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.report import NODE_REPORTS
+from kubedial.api.running import active_revisions, speaks_for
 from kubedial.cli.printing.terminal import print_note
-from kubedial.cli.reading.node_input import active_revisions, stored_revisions
-from kubedial.cli.reading.snapshot import no_such_node
+from kubedial.cli.reading.snapshot import no_such_node, read_history, read_kubeadm_text
 from kubedial.engine.layers import File
 from kubedial.engine.redaction import redact_file
 from kubedial.engine.release import Release
 from kubedial.engine.schema import schema_for
-from kubedial.errors import KubedialError, UsageError
+from kubedial.errors import KubedialError
 from kubedial.fleet.kubelets import KUBEADM_CONFIG_MAP, Kubelet, from_configz
 from kubedial.kube.client import Client
 from kubedial.kube.configz import Limits, Unread, read_each_configz
@@ -27,12 +25,6 @@ class Kubelets(NamedTuple):
     known: list[Kubelet]
     unknown: dict[str, str]
     """Why each of the other nodes could not be read."""
-
-
-def refuse_release_option() -> None:
-    how = click.get_current_context().get_parameter_source("kubelet_version")
-    if how is click.core.ParameterSource.COMMANDLINE:
-        raise UsageError("a live node has a release of its own", "Leave out --kubelet-version.")
 
 
 def read_kubelets(client: Client, name: str | None = None) -> Kubelets:
@@ -67,26 +59,26 @@ def read_kubelet(client: Client, name: str) -> Kubelet:
 
 
 def read_kubeadm_config(client: Client) -> File | None:
-    """What kubeadm writes each node's file from. It is redacted, as the nodes' reports are."""
+    """Redacted, as the nodes' reports are."""
     try:
-        found = client.find(CONFIG_MAPS.within("kube-system"), "kubelet-config")
+        text = read_kubeadm_text(client)
     except DeniedError:
         print_note("you may not read kube-system/kubelet-config, so kubeadm is left out of account")
         return None
-    text = found.data.get("kubelet") if found else None
     return redact_file(File(KUBEADM_CONFIG_MAP, text.encode())) if text else None
 
 
 def _add_reported(client: Client, found: Kubelets, query: dict[str, str]) -> None:
     reports = {each.metadata.name: each.status for each in client.list(NODE_REPORTS, **query).items}
     configs = {each.metadata.name: each for each in client.list(NODE_CONFIGS, **query).items}
-    stored = stored_revisions(client)
+    history = read_history(client)
     for node in found.nodes:
         name = node.metadata.name
         report, config = reports.get(name), configs.get(name)
-        if report and report.layers and config and config.status.state != NodeState.UNINSTALLED:
+        if report and report.layers and config and speaks_for(config, node):
             try:
-                release, active = _release(report.kubelet_version), active_revisions(config, stored)
+                release = _release(report.kubelet_version)
+                active = active_revisions(config, history)
             except KubedialError as error:
                 found.unknown[name] = error.message
             else:

@@ -3,12 +3,11 @@
 from msgspec.structs import replace
 
 from kubedial.api.core import NODES
-from kubedial.api.history import REVISIONS
-from kubedial.api.nodeconfig import NODE_CONFIGS, NodeKubeletConfig, Revision
-from kubedial.api.rbac import MANAGED_SELECTOR
+from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.report import NODE_REPORTS
+from kubedial.api.running import active_revisions
 from kubedial.cli.reading.inputs import Input, NodeSource
-from kubedial.cli.reading.snapshot import no_such_node
+from kubedial.cli.reading.snapshot import no_such_node, read_history
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
 from kubedial.fleet.forecast import composition_of
@@ -29,7 +28,7 @@ def read_node(source: NodeSource) -> Input:
     reported = report.status
     if source.release:
         reported = replace(reported, kubelet_version=str(source.release))
-    active = active_revisions(config, stored_revisions(client)) if source.profiles else []
+    active = active_revisions(config, read_history(client)) if source.profiles else []
     composition = composition_of(reported, active, config.status.active)
     return Input(
         name=f"node {name}" if source.profiles else f"node {name} without profiles",
@@ -38,21 +37,3 @@ def read_node(source: NodeSource) -> Input:
         facts=reported.facts,
         set_by=composition.profiles,
     )
-
-
-def stored_revisions(client: Client) -> list[Revision]:
-    return [each.data for each in client.list(REVISIONS, labelSelector=MANAGED_SELECTOR).items]
-
-
-def active_revisions(config: NodeKubeletConfig, stored: list[Revision]) -> list[Revision]:
-    assigned = config.spec.assignment.revisions if config.spec.assignment else ()
-    known = {(each.profile, each.revision): each for each in (*stored, *assigned)}
-    active = config.status.active.revisions if config.status.active else ()
-    for ref in active:
-        if (ref.profile, ref.revision) not in known:
-            raise KubedialError(
-                f"node {config.metadata.name} runs {ref.profile}@{ref.revision}, "
-                "whose content the cluster no longer has",
-                "Apply that profile again, or run this on the node with --config and --config-dir.",
-            )
-    return [known[ref.profile, ref.revision] for ref in active]

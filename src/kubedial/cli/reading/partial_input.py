@@ -18,8 +18,8 @@ from kubedial.engine.merging import DROP_IN_SUFFIX
 from kubedial.engine.reading import DEFAULT_CONFIG, KIND, Found
 from kubedial.engine.redaction import redact_path
 from kubedial.engine.restating import drop_in_over, restate, stated
-from kubedial.engine.review import listed
 from kubedial.engine.schema import schema_for
+from kubedial.engine.words import listed
 
 
 def read_partial(inputs: InputOptions, file: str | None) -> Input:

@@ -10,6 +10,7 @@ from kubedial.api.meta import NAMESPACE, ObjectT, Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS, is_frozen
 from kubedial.api.profile import CAP_ANNOTATION, PROFILES, KubeletProfile
 from kubedial.api.rbac import CONTROLLER, MANAGED_SELECTOR
+from kubedial.api.running import History
 from kubedial.cli.reading.background import in_background
 from kubedial.engine.diagnoses import nearest
 from kubedial.errors import KubedialError, UsageError
@@ -31,7 +32,7 @@ def read_fleet(
     nodes = in_background(lambda: client.list(NODES))
     listing = in_background(lambda: client.list(NODE_CONFIGS))
     namespace = client.find(NAMESPACES, NAMESPACE)
-    stored = client.list(REVISIONS, labelSelector=MANAGED_SELECTOR).items if with_history else []
+    history = read_history(client) if with_history else {}
     configs = {each.metadata.name: each for each in listing.result().items}
     members = (member_of(node, configs.get(node.metadata.name)) for node in nodes.result().items)
     settings = namespace.metadata.annotations if namespace else {}
@@ -39,11 +40,22 @@ def read_fleet(
         now=datetime.now(UTC),
         members={member.name: member for member in members},
         profiles={profile.metadata.name: profile for profile in profiles},
-        history={(each.data.profile, each.data.revision): each.data for each in stored},
+        history=history,
         config_maps=_config_maps(client, [*profiles, *coming]),
         frozen=is_frozen(settings),
         cap=settings.get(CAP_ANNOTATION, ""),
     )
+
+
+def read_history(client: Client) -> History:
+    stored = client.list(REVISIONS, labelSelector=MANAGED_SELECTOR).items
+    return {each.data.key: each.data for each in stored}
+
+
+def read_kubeadm_text(client: Client) -> str | None:
+    """What kubeadm writes each node's file from, with any secrets. May raise DeniedError."""
+    found = client.find(CONFIG_MAPS.within("kube-system"), "kubelet-config")
+    return found.data.get("kubelet") if found else None
 
 
 def list_nodes(client: Client, resource: Resource[ObjectT], selector: str) -> list[ObjectT]:

@@ -6,7 +6,6 @@ import msgspec
 
 from kubedial.engine.rules.managers import cpu_option, reserved_memory
 from kubedial.engine.rules.reservations import (
-    online_cpus,
     reservation_fields,
     reserved,
     reserved_cpus,
@@ -92,7 +91,7 @@ def _judge_cpu(config: Subject, text: str) -> str:
         for cpus in containers.values()
         for cpu in parse_cpu_list(cpus)
     }
-    online = online_cpus(config)
+    online = config.host.cpus
     # Given only an amount, the kubelet picks the CPUs by topology, so only their number is known.
     named = reserved_cpus(config)
     count = len(named) or math.ceil(reserved(config, "cpu") or 0)

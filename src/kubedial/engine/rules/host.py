@@ -4,7 +4,6 @@ from fractions import Fraction
 
 from kubedial.engine.rules.eviction import hard_threshold
 from kubedial.engine.rules.reservations import (
-    online_cpus,
     reservation_fields,
     reserved,
     reserved_cpus,
@@ -46,7 +45,7 @@ def paths_named(config: Subject) -> dict[str, str]:
 
 
 def _cpus(config: Subject) -> Problems:
-    online, named = online_cpus(config), reserved_cpus(config)
+    online, named = config.host.cpus, reserved_cpus(config)
     if not online:
         return
     if offline := named - online:

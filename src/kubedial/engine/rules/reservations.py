@@ -34,11 +34,6 @@ def reserved_cpus(config: Subject) -> frozenset[int]:
     return cpus_if_valid(config["reservedSystemCPUs"])
 
 
-def online_cpus(config: Subject) -> frozenset[int]:
-    """Empty if they are not known."""
-    return cpus_if_valid(config.host.online_cpus or "")
-
-
 def reservation_fields(resource: str) -> tuple[str, ...]:
     return tuple(f"{field}.{resource}" for field in _RESERVATIONS)
 

@@ -5,7 +5,7 @@ import re
 from kubedial.engine.diagnoses import nearest
 from kubedial.engine.names import is_ip_address
 from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.wording import listed, quote
+from kubedial.engine.rules.wording import joined, quote
 
 CIPHER_SUITES = (
     "TLS_AES_128_GCM_SHA256",
@@ -86,7 +86,7 @@ def _http2_cipher(config: Subject) -> Problems:
             "tls-cipher-missing",
             ("tlsCipherSuites", "tlsMinVersion"),
             "tlsCipherSuites has neither of the suites that HTTP/2 needs below TLS 1.3",
-            f"Add {listed(_HTTP2_SUITES)}, or set tlsMinVersion to VersionTLS13.",
+            f"Add {joined(_HTTP2_SUITES)}, or set tlsMinVersion to VersionTLS13.",
         )
 
 

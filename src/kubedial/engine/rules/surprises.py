@@ -5,7 +5,7 @@ from kubedial.engine.effective import Setting
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.wording import listed, quote
+from kubedial.engine.rules.wording import joined, quote
 
 # Go cannot leave these out, so a file that has them all was written by a program such as kubeadm,
 # and its zeros mean "unset" to their author too.
@@ -101,7 +101,7 @@ def _legacy_defaults(config: Subject) -> Problems:
         format_path(path) for path in LEGACY_DEFAULTS if config.effective.origin(*path) == LEGACY
     ]
     if names:
-        values = listed((f"{name} is {quote(config[name])}" for name in names), "and")
+        values = joined((f"{name} is {quote(config[name])}" for name in names), "and")
         yield Problem(
             "legacy-defaults",
             tuple(names),
@@ -122,13 +122,13 @@ def _eviction_defaults(config: Subject) -> Problems:
     if not missing:
         return
     setting = config.setting("evictionHard")
-    fix = "Add " + listed((f"{signal}: {defaults[signal]}" for signal in missing), "and")
+    fix = "Add " + joined((f"{signal}: {defaults[signal]}" for signal in missing), "and")
     if config.within("1.33-") and setting and setting.origin.source == config.config_path:
         fix += ", or set mergeDefaultEvictionSettings to true in this file"
     yield Problem(
         "eviction-defaults-dropped",
         ("evictionHard",),
-        f"evictionHard leaves out {listed(missing, 'and')}, and so turns "
+        f"evictionHard leaves out {joined(missing, 'and')}, and so turns "
         f"{'that default' if len(missing) == 1 else 'those defaults'} off"
         if thresholds
         else "there are no hard eviction thresholds, so pods can exhaust the node",

@@ -16,7 +16,7 @@ def quote(value: object) -> str:
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 
-def listed(words: Iterable[str], last: str = "or") -> str:
+def joined(words: Iterable[str], last: str = "or") -> str:
     *others, final = words
     return f"{', '.join(others)} {last} {final}" if others else final
 
@@ -26,7 +26,7 @@ def choose(word: str, known: Collection[str]) -> str:
     guess = nearest(word, known)
     if guess and (len(known) > 3 or abs(len(guess) - len(word)) < 2):
         return f"Did you mean {guess}?"
-    return f"Use {listed(known)}."
+    return f"Use {joined(known)}."
 
 
 def quantity_fix(text: str) -> str:
