@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo sandbox sandbox-down test lint docs bench
+.PHONY: bundle image demo sandbox sandbox-down test lint docs bench
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m sandbox.demo
@@ -25,6 +25,12 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(foreach each,validate agent endurance fleet audit,$(BIN)/python -m benchmarks.$(each) &&) true
+
+bundle: $(INSTALLED)
+	@$(BIN)/python -m bundling $(if $(ARCH),--arch '$(ARCH)') bundle
+
+image: $(INSTALLED)
+	@$(BIN)/python -m bundling $(if $(ARCH),--arch '$(ARCH)') image $(if $(IMAGE),'$(IMAGE)')
 
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.docs

@@ -74,7 +74,9 @@ class Disk:
         shutil.copytree("/etc/alternatives", self.root / "etc/alternatives", symlinks=True)
 
         ipam = {"type": "host-local", "subnet": network.pod_subnet(number), "dataDir": "/run/cni"}
-        cni = {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]}
+        to_the_api_server = {"routes": [{"dst": "0.0.0.0/0"}]}
+        plugin = {"type": "ptp", "ipam": ipam | to_the_api_server}
+        cni = {"cniVersion": "0.4.0", "name": "pods", "plugins": [plugin]}
         containerd = (self.root / "etc/containerd/config.toml").read_text()
         hosts = f"127.0.0.1 localhost\n{network.node_address(number)} {hostname}\n"
         files = {

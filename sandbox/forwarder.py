@@ -2,6 +2,8 @@
 
 It lives in the control plane's network namespace, but inherits a listening socket that was made
 in the host's. So there is a way in, and still no link or route that leads out.
+
+It also answers on port 443 inside, which does for pods what kube-proxy would.
 """
 
 import asyncio
@@ -23,7 +25,8 @@ async def _serve(listener: socket.socket) -> None:
             response, server = await asyncio.open_connection(*listener.getsockname())
             await asyncio.gather(_copy(request, server), _copy(response, client))
 
-    await (await asyncio.start_server(forward, sock=listener)).serve_forever()
+    async with await asyncio.start_server(forward, "0.0.0.0", 443):
+        await (await asyncio.start_server(forward, sock=listener)).serve_forever()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from sandbox.processes import Daemon, Process, run
 from sandbox.waiting import wait_for
 
 CONTROL_PLANE_ADDRESS = "10.199.0.1"
+_SERVICE_ADDRESS = "10.96.0.1"  # of the Service `kubernetes`, where pods seek the API server
 NODE_NUMBERS = range(2, 255)
 
 _FORWARDER = "sandbox-forwarder"
@@ -48,6 +49,7 @@ class Network:
             # A bridge without an address of its own changes it as ports come and go.
             f"link add br0 address {_mac_address(1)} up type bridge",
             f"address add {CONTROL_PLANE_ADDRESS}/24 dev br0",
+            f"address add {_SERVICE_ADDRESS}/32 dev lo",
             "route add default dev br0",  # kubeadm insists on one
         )
 
@@ -61,7 +63,11 @@ class Network:
     def attach(self, number: int, init: Process) -> None:
         """Give a booting node its interface. The link stays down until `set_link`."""
         peer = f"eth0 address {_mac_address(number)} netns {init.pid}"
-        _ip(self.entrance(), f"link add node{number} master br0 type veth peer name {peer}")
+        _ip(
+            self.entrance(),
+            f"link add node{number} master br0 type veth peer name {peer}",
+            f"route replace {pod_subnet(number)} via {node_address(number)}",
+        )
         _ip(
             _entrance(init),
             "link set lo up",

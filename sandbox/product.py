@@ -2,14 +2,17 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from bundling import bundle, image
 from kubedial.api.core import NODES
 from kubedial.api.meta import API_VERSION, NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus
 from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME
 from kubedial.kube.client import Client
+from sandbox.archives import File
 from sandbox.cluster import Sandbox
 from sandbox.interrupts import uninterrupted
 from sandbox.node import Node
@@ -49,6 +52,24 @@ def start_controller(cluster: Sandbox) -> Daemon:
     kubeconfig.touch(mode=0o600)
     kubeconfig.write_text(json.dumps(config))
     return cluster.spawn("kubedial", "kubedial", "controller", f"--kubeconfig={kubeconfig}")
+
+
+def load_image(cluster: Sandbox, nodes: Iterable[Node] | None = None, variant: str = "") -> str:
+    """Build the image from this checkout, and import it on these nodes, or all. Returns its name.
+
+    Each `variant` has a bundle ID of its own, as another release would. The ID is also the tag.
+    """
+    built = bundle.build()
+    if variant:
+        built = built.with_files({"VARIANT": File(variant.encode())})
+    name = f"localhost/kubedial:{built.id}"
+    archive = image.archive(built, name)
+    for node in cluster.nodes if nodes is None else nodes:
+        copy = node.disk.root / "opt/kubedial.tar"
+        copy.write_bytes(archive)
+        node.run("ctr", "--namespace=k8s.io", "images", "import", "/opt/kubedial.tar")
+        copy.unlink()
+    return name
 
 
 def install_agent(cluster: Sandbox, node: Node, *options: str) -> None:

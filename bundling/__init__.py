@@ -1,0 +1,1 @@
+"""Builds the self-contained bundle and the container image, without Docker or root."""

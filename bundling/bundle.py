@@ -1,0 +1,77 @@
+"""The bundle: kubedial with a Python of its own, in one folder that runs from anywhere."""
+
+import functools
+import gzip
+import hashlib
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from hatchling.builders.wheel import WheelBuilder
+
+from bundling.project import CHECKOUT, PROJECT, Arch, host_arch
+from bundling.runtime import INTERPRETER, Files, compiled, runtime, wheel_files
+from sandbox.archives import File, tar, under
+
+IMAGE_FOLDER = "/opt/kubedial"
+
+_LAUNCHER = f"""\
+#!/bin/sh
+self=$(readlink -f -- "$0") || exit
+bundle=${{self%/bin/*}}
+exec "$bundle/{INTERPRETER}" -I "$bundle/libexec/${{self##*/}}" "$@"
+"""
+
+# The first line counts only in the image, which has no shell for the launcher.
+_SCRIPT = f"""\
+#!{IMAGE_FOLDER}/{INTERPRETER} -I
+from {{module}} import {{function}}
+
+{{function}}()
+"""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    arch: Arch
+    runtime: Files
+    own_files: Files
+
+    @functools.cached_property
+    def id(self) -> str:
+        """The version, and a digest of every file's name, mode and content."""
+        digest = hashlib.sha256()
+        for name, file in sorted((self.runtime | self.own_files).items()):
+            digest.update(f"{name}\0{file.mode}\0{len(file.content)}\0".encode() + file.content)
+        return f"{PROJECT['version']}-{digest.hexdigest()[:12]}"
+
+    @property
+    def product(self) -> Files:
+        """All but the runtime."""
+        return self.own_files | {"BUNDLE": File(f"{self.id}\n".encode())}
+
+    def with_files(self, files: Files) -> Self:
+        return replace(self, own_files=self.own_files | files)
+
+    def archive(self) -> bytes:
+        return gzip.compress(tar(under("kubedial", self.runtime | self.product)), 6, mtime=0)
+
+
+@functools.cache
+def build(arch: Arch | None = None) -> Bundle:
+    """From the checkout as it is when first called. Only a cold cache needs the network."""
+    arch = arch or host_arch()
+    with tempfile.TemporaryDirectory() as scratch:
+        files = compiled(wheel_files(build_wheel(Path(scratch))))
+    for name, target in PROJECT["scripts"].items():
+        module, function = target.split(":")
+        script = _SCRIPT.format(module=module, function=function)
+        files[f"libexec/{name}"] = File(script.encode(), 0o755)
+        files[f"bin/{name}"] = File(_LAUNCHER.encode(), 0o755)
+    return Bundle(arch, runtime(arch), files)
+
+
+def build_wheel(folder: Path) -> Path:
+    (wheel,) = WheelBuilder(str(CHECKOUT)).build(directory=str(folder), versions=["standard"])
+    return Path(wheel)

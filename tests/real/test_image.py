@@ -1,0 +1,123 @@
+"""The image, on real nodes, as the manifests run it. The order matters."""
+
+import json
+
+import pytest
+
+from kubedial.api.core import LEASES
+from kubedial.api.meta import NAMESPACE
+from kubedial.api.rbac import CONTROLLER
+from sandbox import Sandbox, product, wait_for
+from sandbox.control_plane import is_ready
+
+pytestmark = pytest.mark.real
+
+NODES = ("n1", "n2")
+OURS = f"--namespace={NAMESPACE}"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Sandbox("test-image") as cluster:
+        cluster.add_nodes(*NODES)
+        cluster.image = product.load_image(cluster)
+        manifests = cluster.run("kubedial", "manifests", "--image", cluster.image).stdout
+        cluster.kubectl("apply", "--filename=-", input=manifests)
+        cluster.kubectl("rollout", "status", f"deployment/{CONTROLLER}", OURS, "--timeout=100s")
+        yield cluster
+
+
+def controllers(cluster):
+    selector = "--selector=app.kubernetes.io/component=controller"
+    pods = json.loads(cluster.kubectl("get", "pods", OURS, selector, "--output=json"))["items"]
+    return {pod["metadata"]["name"]: pod for pod in pods}
+
+
+def leader(cluster):
+    """The name of the pod that holds the lease."""
+    lease = product.connect(cluster).find(LEASES.within(NAMESPACE), CONTROLLER)
+    holder = lease.spec.holder_identity if lease else ""
+    return next((name for name in controllers(cluster) if holder.startswith(name)), None)
+
+
+def python_in(cluster, pod, code):
+    return cluster.kubectl("exec", OURS, pod, "--", "python3", "-I", "-c", code)
+
+
+def roll_out(cluster, max_pods):
+    text = product.profile("dense", {"maxPods": max_pods})
+    cluster.run("kubedial", "apply", "--yes", "-f", "-", input=text)
+    return [cluster.configz(name)["maxPods"] for name in NODES]
+
+
+def test_two_replicas_are_ready_on_different_nodes_and_one_leads(cluster):
+    pods = controllers(cluster)
+    assert sorted(pod["spec"]["nodeName"] for pod in pods.values()) == list(NODES)
+    assert all(map(is_ready, pods.values()))
+    leading = wait_for(lambda: leader(cluster), "a leader")
+    (other,) = set(pods) - {leading}
+    wait_for(lambda: "standing by" in cluster.kubectl("logs", OURS, other), "the other to stand by")
+    assert "leading as" not in cluster.kubectl("logs", OURS, other)
+
+
+def test_the_kernel_confines_the_controller(cluster):
+    code = """
+import json, os, pathlib
+read = lambda path: pathlib.Path(path).read_text()
+limits = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+print(json.dumps({
+    "status": dict(line.split(":", 1) for line in read("/proc/1/status").splitlines()),
+    "readOnly": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
+    "memory": [int(read(path)) for path in limits if os.path.exists(path)],
+}))"""
+    seen = json.loads(python_in(cluster, leader(cluster), code))
+    status = {name: value.split() for name, value in seen["status"].items()}
+    assert set(status["Uid"]) == set(status["Gid"]) == {"65532"}
+    assert int(status["CapBnd"][0], 16) == 0
+    assert (status["NoNewPrivs"], status["Seccomp"]) == (["1"], ["2"])
+    assert seen["readOnly"]
+    assert seen["memory"] == [512 * 2**20]
+
+
+def test_the_image_has_names_time_zones_and_ca_roots(cluster):
+    code = """
+import getpass, socket, ssl, zoneinfo
+print(getpass.getuser(), socket.gethostbyname("localhost"), zoneinfo.ZoneInfo("Europe/Oslo"))
+print(len(ssl.create_default_context().get_ca_certs()) > 100)"""
+    printed = python_in(cluster, leader(cluster), code)
+    assert printed.split() == ["nonroot", "127.0.0.1", "Europe/Oslo", "True"]
+
+
+def test_the_liveness_probe_is_answered(cluster):
+    for pod in controllers(cluster).values():
+        (container,) = pod["spec"]["containers"]
+        probe = container["livenessProbe"]["httpGet"]
+        (port,) = (each for each in container["ports"] if each["name"] == probe["port"])
+        pods = f"/api/v1/namespaces/{NAMESPACE}/pods"
+        path = f"{pods}/{pod['metadata']['name']}:{port['containerPort']}/proxy{probe['path']}"
+        assert cluster.kubectl("get", "--raw", path) == "ok\n"
+
+
+def test_a_rollout_completes_and_the_controllers_outlive_their_kubelets(cluster):
+    for node in cluster.nodes:
+        product.install_agent(cluster, node)
+    assert roll_out(cluster, 150) == [150, 150]
+    for pod in controllers(cluster).values():
+        assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_the_leader_resigns_when_its_pod_is_deleted(cluster):
+    first = leader(cluster)
+    watched = ("get", "pod", first, OURS, "--output=json")
+    # The finalizer keeps the pod's last status to be read.
+    cluster.kubectl("patch", "pod", first, OURS, '--patch={"metadata":{"finalizers":["a.b/c"]}}')
+    cluster.kubectl("delete", "pod", first, OURS, "--wait=false")
+
+    def ending():
+        (status,) = json.loads(cluster.kubectl(*watched))["status"]["containerStatuses"]
+        return status["state"].get("terminated")
+
+    assert wait_for(ending, "the leader to end")["exitCode"] == 0
+    cluster.kubectl("patch", "pod", first, OURS, '--patch={"metadata":{"finalizers":null}}')
+    wait_for(lambda: leader(cluster) not in (None, first), "another pod to lead")
+    assert roll_out(cluster, 160) == [160, 160]
