@@ -11,6 +11,7 @@ from kubedial.api.core import NODES
 from kubedial.api.meta import API_VERSION, NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus
 from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME
+from kubedial.engine.policy import POLICY_FILE
 from kubedial.kube.client import Client
 from sandbox.archives import File
 from sandbox.cluster import Sandbox
@@ -98,6 +99,12 @@ def profile(name: str, config: dict[str, Any] | None, soak: str = "0s", **spec: 
     spec = {key: value for key, value in spec.items() if value is not None}
     header = {"apiVersion": API_VERSION, "kind": "KubeletProfile"}
     return json.dumps(header | {"metadata": {"name": name}, "spec": spec})
+
+
+def allow(node: Node, *fields: str) -> None:
+    """Give the node a policy that lets profiles change these guarded fields, and no others."""
+    node.write(f"{POLICY_FILE}.new", json.dumps({"allow": fields}))
+    node.run("mv", f"{POLICY_FILE}.new", POLICY_FILE)
 
 
 def before_start(node: Node, setting: str, script: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from kubedial.engine import tables
 from kubedial.engine.defaults import CONDITIONAL_DEFAULTS, eviction_defaults
 from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.guards import guards
 from kubedial.engine.release import Release
 from kubedial.engine.schema import CHECKED_RELEASES, RELEASES, Field, field_releases, schema_for
 
@@ -42,6 +43,13 @@ A type with a `*` keeps an explicit zero. For the others, zero in a file means t
 | never | Replace the node instead. |
 """
 
+_GUARDS = """\
+## Guarded fields
+
+A [node's policy](security.md#the-nodes-policy) refuses other changes to these, unless it allows
+the field. It does the same for any field or gate that kubedial does not know.
+"""
+
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(row)} |\n" for row in (header, *rows)]
@@ -74,7 +82,11 @@ def fields_page() -> str:
         if field.kind != "struct"
     )
     header = ("Field", "Type", "Default", "Flag", "Since", "Live change", "Advice")
-    return "\n".join([_NOTICE, _FIELDS, _table(header, rows)])
+    guarded = _table(
+        ("Field", "Accepted", "Why"),
+        ((f"`{each.name}`", each.leeway.words, each.danger) for each in guards().values()),
+    )
+    return "\n".join([_NOTICE, _FIELDS, _table(header, rows), _GUARDS, guarded])
 
 
 def _since(release: Release) -> str:

@@ -16,6 +16,7 @@ STATIC_CPU = {"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "1"}}
 @pytest.fixture(scope="module")
 def shared():
     with single_node("test-harm") as bench:
+        product.allow(bench.node, "allowedUnsafeSysctls", "staticPodPath", "healthzBindAddress")
         yield bench
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from kubedial.api.meta import find_condition
 from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.engine.policy import POLICY_FILE
 from sandbox import product, wait_for
 from tests.real.bench import single_node
 
@@ -27,6 +28,7 @@ def shared():
 def bench(shared):
     pods = product.containers(shared.cluster)
     yield shared
+    shared.node.run("rm", "-f", POLICY_FILE)
     shared.promote(None)
     assert product.containers(shared.cluster) == pods
 
@@ -120,6 +122,7 @@ def test_a_late_crash_is_undone_with_the_kubelets_own_words(bench):
     ],
 )
 def test_what_does_not_suit_this_host_is_refused(bench, config, rule):
+    product.allow(bench.node, *config)
     if rule == "port-in-use":
         listener = "import socket, signal; s = socket.create_server(('', 4040)); signal.pause()"
         bench.node.run("systemd-run", product.PYTHON, "-c", listener)
@@ -153,6 +156,7 @@ def test_a_masked_value_is_named_and_never_shown_as_applied(bench, path, text, c
 
 @pytest.mark.parametrize("config", [{"maxPod": 150}, {"tlsCurvePreferences": [29]}, {"maxPods": 0}])
 def test_a_value_that_this_release_would_ignore_is_held(bench, config):
+    product.allow(bench.node, *config)
     with bench.untouched():
         status = bench.outcome(config)
     assert (status.state, status.error.reason) == ("Held", "ValueIgnored")
@@ -188,6 +192,7 @@ def test_a_kubelet_that_was_started_on_a_tampered_file_is_not_shown_as_running_o
 
 def test_a_secret_reaches_the_kubelet_and_nothing_else(bench):
     secret = {"staticPodURLHeader": {"Authorization": ["Bearer hunter2"]}}
+    product.allow(bench.node, *secret)
     bench.promote(secret)
     assert bench.configz()["staticPodURLHeader"] == secret["staticPodURLHeader"]
     product.before_start(bench.node, "maxPods: 124", f"grep hunter2 {product.DROP_IN}; exit 1")
@@ -197,6 +202,47 @@ def test_a_secret_reaches_the_kubelet_and_nothing_else(bench):
     log = bench.node.run("journalctl", "-u", "kubedial-agent").stdout
     assert "hunter2" not in f"{status}{report}{log}"
     assert bench.node.run("stat", "-c", "%a", product.DROP_IN).stdout == "600\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "field"),
+    [
+        ({"staticPodPath": "/tmp"}, "staticPodPath"),
+        ({"StaticPodPath": "/tmp"}, "StaticPodPath"),
+        ({"authentication": None}, "authentication.x509.clientCAFile"),
+        ({"authorization": {"mode": "AlwaysAllow"}}, "authorization.mode"),
+    ],
+)
+def test_no_acknowledgement_overrides_the_nodes_policy(bench, config, field):
+    overrides = ("", "PolicyForbids", "field-wrong-case", "pod-static-source")
+    with bench.untouched():
+        status = bench.outcome(config, acknowledge=overrides)
+    assert (status.state, status.error.reason) == ("Refused", "PolicyForbids")
+    assert status.error.field == field
+    assert bench.node.run("test", "-e", product.DROP_IN, check=False).returncode == 1
+
+
+def test_the_policy_is_followed_through_its_edits(bench):
+    with bench.untouched():
+        message = bench.outcome({"readOnlyPort": 10255}).error.message
+    assert POLICY_FILE in message
+    bench.node.write(POLICY_FILE, message.partition("retry: ")[2])
+    bench.reach("Promoted")
+    assert bench.configz()["readOnlyPort"] == 10255
+    report = ("get", "nodekubeletreports", "-A", "-o", "jsonpath={..policy}")
+    wait_for(lambda: bench.cluster.kubectl(*report) == '{"allow":["readOnlyPort"]}', "the report")
+
+    with bench.untouched():
+        bench.node.run("rm", POLICY_FILE)
+        wait_for(lambda: "allow" not in bench.cluster.kubectl(*report), "the default policy")
+        assert bench.local_status().state == "Promoted"
+        product.allow(bench.node, "*")
+        bench.node.run("chmod", "666", POLICY_FILE)
+        status = bench.outcome({"readOnlyPort": 10255, "maxPods": 150})
+    assert (status.state, status.error.reason) == ("Held", "PolicyInvalid")
+    assert f"others than root can write to {POLICY_FILE}" in status.error.message
+    bench.node.run("rm", POLICY_FILE)
+    bench.reach("Promoted")
 
 
 def test_a_paused_agent_waits_until_it_is_resumed(bench):

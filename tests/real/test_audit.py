@@ -192,6 +192,7 @@ def test_doctor_and_watch_follow_an_agent_in_and_its_report_then_stands_in(clust
 
     assert "kubedial manifests" in kubedial(cluster, "doctor").stderr
     product.install_crds(cluster)
+    product.allow(cluster.node("new"), "staticPodURLHeader")
     cluster.kubectl(
         "apply", "-f-", input=product.profile("p", {"staticPodURLHeader": {"A": ["hunter2"]}})
     )

@@ -20,6 +20,8 @@ def cluster():
     with Sandbox("test-config-maps") as cluster:
         cluster.add_nodes("new", "old", releases={"old": "1.33"})
         product.install(cluster)
+        # The whole files below leave out what kubeadm sets these to.
+        product.allow(cluster.node("new"), "rotateCertificates", "staticPodPath")
         cluster.client = product.connect(cluster)
         yield cluster
 
@@ -105,6 +107,9 @@ def test_a_sibling_file_is_in_use_and_is_rolled_back(cluster):
     spec = {"nodeName": "new", "dnsPolicy": "Default", "terminationGracePeriodSeconds": 0}
     on_new, node = json.dumps({"spec": spec}), cluster.node("new")
     follow(cluster, "dns")
+    put(cluster, "dns", {"resolvConf": "resolv.conf"}, **{"resolv.conf": "nameserver 127.0.0.9\n"})
+    ready(cluster, "Failed", "allow: [rotateCertificates, staticPodPath, resolvConf]")
+    product.allow(node, "rotateCertificates", "staticPodPath", "resolvConf")
     for last in (1, 2):
         files = {"resolv.conf": f"nameserver 127.0.0.{last}\n"}
         promoted_from(cluster, "new", put(cluster, "dns", {"resolvConf": "resolv.conf"}, **files))
@@ -150,8 +155,11 @@ def test_replace_gives_what_the_file_itself_would_and_flags_still_win(cluster):
     config_map = put(cluster, "whole", WHOLE_FILE)
     source = {"namespace": "kube-system", "name": "whole", "kubeletConfigKey": "kubelet"}
     text = product.profile("p", None, configMap=source, mode="Replace")
-    plan = json.loads(cluster.run("kubedial", "plan", "-o", "json", "-f-", input=text).stdout)
-    (group,) = [each for each in plan["profiles"][0]["groups"] if each["nodes"] == ["new"]]
+    plan = cluster.run("kubedial", "plan", "-o", "json", "-f-", input=text, check=False).stdout
+    refused, group = json.loads(plan)["profiles"][0]["groups"]
+    assert (refused["nodes"], refused["outcome"]) == (["old"], "Refused")
+    assert refused["remarks"][0]["message"].endswith("allow: [rotateCertificates]")
+    assert (group["nodes"], group["outcome"]) == (["new"], "Restart")
     falling_back = {each["field"]: each["after"] for each in group["changes"]}
     assert (falling_back["eventBurst"], falling_back["clusterDNS"]) == (100, None)
 

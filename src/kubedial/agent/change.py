@@ -26,6 +26,7 @@ from kubedial.api.nodeconfig import (
 )
 from kubedial.engine.compose import Unapplied
 from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.policy import POLICY_FORBIDS
 from kubedial.engine.review import Objection, Review
 from kubedial.engine.scalars import SECOND, parse_duration
 
@@ -70,9 +71,16 @@ def attempt_of(assignment: Assignment, seen: Observation) -> str:
     return digest_of(assignment.revisions, tokens, seen.surroundings)
 
 
+def _attempt_under_policy(assignment: Assignment, seen: Observation) -> str:
+    """A new policy ends its own refusals. It is no reason to try again what did harm."""
+    return digest_of(attempt_of(assignment, seen), seen.policy)
+
+
 def failure_of(state: State, assignment: Assignment, seen: Observation) -> Failure | None:
-    attempt = attempt_of(assignment, seen)
-    return next((each for each in state.failures if each.attempt == attempt), None)
+    attempts = [attempt_of(assignment, seen)]
+    if not is_active(state, assignment):
+        attempts.append(_attempt_under_policy(assignment, seen))
+    return next((each for each in state.failures if each.attempt in attempts), None)
 
 
 def is_active(state: State, assignment: Assignment) -> bool:
@@ -130,8 +138,9 @@ def decide(
         # Without its socket, any configuration looks broken.
         return Decision(state, next(kubelet_symptoms(seen)).error)
     if review.outcome == "refuse":
+        by_policy = review.objections[0].reason == POLICY_FORBIDS
         failure = Failure(
-            attempt=attempt_of(assignment, seen),
+            attempt=(_attempt_under_policy if by_policy else attempt_of)(assignment, seen),
             verdict=NodeState.REFUSED,
             error=error_of(review.objections),
         )

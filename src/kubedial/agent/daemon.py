@@ -225,7 +225,9 @@ class _Daemon:
         layers = on_disk.layers
         if layers.drop_ins:
             layers = with_drop_in(layers, None)
-        report = Report(kubelet_version=on_disk.version, facts=self._host.facts())
+        report = Report(
+            kubelet_version=on_disk.version, facts=self._host.facts(), policy=self._host.policy
+        )
         reported = ReportedLayers.of(redact_layers(layers))
         try:
             # The round trip applies the limits that the API server would.

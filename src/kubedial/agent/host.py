@@ -19,9 +19,11 @@ from kubedial.agent.state import digest_of
 from kubedial.engine.dropin import drop_in_path, with_drop_in
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
+from kubedial.engine.policy import POLICY_FILE, Policy
 from kubedial.engine.validation import cgroups_named, paths_named, stale_checkpoints
 from kubedial.sources.facts import read_facts
 from kubedial.sources.files import read_file
+from kubedial.sources.policy import read_policy
 from kubedial.sources.units import Unit
 
 _NEXT = ".kubedial-next"
@@ -35,6 +37,7 @@ class Host:
     unit: Unit
     on_disk: Setup
     run: Run | None
+    policy: Policy
 
     def __init__(self, on_restart: Callable[[], None] = lambda: None) -> None:
         self._on_restart = on_restart
@@ -49,10 +52,12 @@ class Host:
         self.unit = Unit.show(systemd.KUBELET)
         self.run = self._tracker.follow(self.unit)
         self.on_disk = self._tracker.next_start(self.unit)
+        self.policy = read_policy()
         unit, on_disk, command = self.unit, self.on_disk, self.unit.written_command()
         self._process = f"/proc/{unit.number('MainPID')}"
         self._watched = (
             *(*on_disk.paths(), on_disk.program, on_disk.kubeconfig),
+            *(POLICY_FILE, str(Path(POLICY_FILE).parent)),
             *(*unit.environment_files, *unit.definition_files, command.program if command else ""),
         )
 
@@ -95,6 +100,7 @@ class Host:
             marked=self.marker.exists(),
             binary=digest_of(on_disk.version, stamp_of(on_disk.program)),
             surroundings=on_disk.surroundings,
+            policy=digest_of(self.policy),
             drop_in=drop_in,
             loaded_drop_in=run.setup.drop_in if run and not ours_edited else None,
             stale_checkpoints=stale_checkpoints(self.config, self.facts()) if crashed else (),

@@ -23,6 +23,7 @@ from kubedial.engine.dropin import Values
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.harm import Occupancy
+from kubedial.engine.policy import policy_objection, unsafe_remainder
 from kubedial.engine.release import Release
 from kubedial.engine.review import Objection, Review, pod_objections, review
 from kubedial.engine.salvage import culprit, salvage
@@ -63,6 +64,9 @@ class Inspector:
             if each.field in values and values[each.field] == had[each.field]
         )
         wanted = Checkpoint.of(Label.of(assignment), values, left_out)
+        # First, so that neither we nor the binary open a path that the policy forbids.
+        if forbidden := self._forbidden(state, wanted):
+            return wanted, Review(objections=(forbidden,))
         verdict = self.judge(
             state.active.values,
             wanted.values,
@@ -135,9 +139,26 @@ class Inspector:
             return checkpoint
         on_disk = self._host.on_disk
         left_out = salvage(checkpoint.wanted, on_disk.layers, on_disk.release, self._ask_binary)
+        kept = Checkpoint.of(checkpoint.label, checkpoint.wanted, left_out).values
+        left_out += tuple(
+            unsafe_remainder(
+                self._host.policy, checkpoint.wanted, kept, on_disk.layers, on_disk.release
+            )
+        )
         if left_out == checkpoint.left_out:
             return checkpoint
         return Checkpoint.of(checkpoint.label, checkpoint.wanted, left_out)
+
+    def _forbidden(self, state: State, wanted: Checkpoint) -> Objection | None:
+        policy, on_disk = self._host.policy, self._host.on_disk
+        precedents = (state.active.wanted, state.last_known_good.wanted)
+        # What is left out today comes back with a kubelet that takes it.
+        for values in (wanted.wanted, wanted.values) if wanted.left_out else (wanted.wanted,):
+            if found := policy_objection(
+                policy, values, on_disk.layers, on_disk.release, precedents
+            ):
+                return found
+        return None
 
     def _predict(
         self,

@@ -180,7 +180,8 @@ class Agent:
         urgent = setback is not None and not setback.kubelet_works
         undo = urgent or (setback is not None and not change.is_frozen(spec, seen))
         assignment = None if urgent else change.to_review(state, spec, seen)
-        question = (spec, setback, seen.surroundings, seen.kubelet.run, seen.kubelet.phase)
+        node = (seen.surroundings, seen.policy, seen.kubelet.run, seen.kubelet.phase)
+        question = (spec, setback, node)
         if not (undo or assignment):
             self._settle(None, question, seen)
         elif question != self._held_on or seen.now >= self.recheck_at:

@@ -72,6 +72,8 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
     """Changes with its binary."""
     surroundings: str
     """Changes with that kubelet's release, and with any layer but ours."""
+    policy: str = ""
+    """Changes with the node's policy."""
     drop_in: str
     """Our file as it is on disk. Empty if there is none."""
     loaded_drop_in: str | None = None

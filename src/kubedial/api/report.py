@@ -7,6 +7,7 @@ from msgspec import Meta
 from kubedial.api.meta import API_VERSION, NAMESPACE, Message, Model, Object, Resource, Word
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.layers import DropInFolder, File, Layers, Skipped
+from kubedial.engine.policy import Policy
 
 MAX_REPORTED_BYTES = 256 * 1024
 """A node whose layers are larger than this reports a `problem` in their place."""
@@ -90,6 +91,8 @@ class Report(Model, frozen=True, kw_only=True):
     """What that start will read, apart from kubedial's own drop-in."""
     facts: HostFacts = HostFacts()
     """The host's capacity and settings, as far as they decide whether a kubelet starts."""
+    policy: Policy = Policy()
+    """What the node's policy file allows and denies, beyond the default."""
     problem: Message = ""
     """Why there are no layers."""
 

@@ -18,6 +18,7 @@ from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.flags import IDENTITY_FLAGS
 from kubedial.engine.harm import Occupancy
+from kubedial.engine.policy import policy_objection
 from kubedial.engine.release import Release
 from kubedial.engine.review import Objection, Review, pod_objections, review
 from kubedial.engine.schema import Needs
@@ -183,6 +184,11 @@ def _compose(
         Occupancy(),
         acknowledged=(*goal.profile.spec.acknowledge, *taken_for_granted(after)),
     )
+    release = Release.parse(report.kubelet_version)
+    if forbidden := policy_objection(
+        report.policy, wanted.values, wanted.layers, release, [current.values]
+    ):
+        verdict = replace(verdict, objections=(forbidden,))
     changes = tuple(
         ValueChange(
             field=format_path(each.field),
