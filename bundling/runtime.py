@@ -25,6 +25,7 @@ INTERPRETER = "bin/python3"
 
 _HERE = Path(__file__).parent
 _CONSTRAINTS = CHECKOUT / "constraints.txt"
+_EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 # Each package, pinned down to its build number, and the files that we take from it.
 _CONDA_PACKAGES = {
@@ -98,7 +99,6 @@ def compiled(files: Mapping[str, File], python: Path | None = None) -> Files:
 
 def _runtime_folder(arch: Arch) -> Path:
     # Bytecode is the same on every machine, so another's is compiled by this one's Python.
-    # That is fetched first, because the cache stays locked while an entry is made.
     native = None if arch == host_arch() else _runtime_folder(host_arch()) / INTERPRETER
 
     def make() -> Files:
@@ -107,6 +107,8 @@ def _runtime_folder(arch: Arch) -> Path:
             files |= conda_files(spec, arch.conda, wanted)
         files = {name: file for name, file in files.items() if not _matches(name, _UNUSED)}
         files[f"{SITE_PACKAGES}/sitecustomize.py"] = File((_HERE / "sitecustomize.py").read_bytes())
+        # Python seeks this file in every folder above, /tmp too, and moves in where it finds one.
+        files[f"lib/python{PYTHON.replace('.', '')}.zip"] = File(_EMPTY_ZIP)
         with tempfile.TemporaryDirectory() as scratch:
             write_tree(Path(scratch), files)
             return compiled(files, native or Path(scratch, INTERPRETER))
