@@ -136,6 +136,14 @@ def containers(cluster: Sandbox) -> dict[str, list[str]]:
     }
 
 
+def traces(node: Node) -> list[str]:
+    """The paths at which kubedial could have left something on a node."""
+    folders = ("/etc", "/opt", "/run", "/usr/local/bin", "/var/lib")
+    found = node.run("find", *folders, "-maxdepth", "5", check=False).stdout.split("\n")
+    ours = ("kubedial", "/etc/kubernetes/", "/etc/systemd/system/kubelet.service.d/9")
+    return sorted(path for path in found if any(part in path for part in ours))
+
+
 def agent_pid(node: Node) -> int:
     """As the node sees it. Zero while no agent runs."""
     shown = node.run("systemctl", "show", "--value", "--property=MainPID", "kubedial-agent")

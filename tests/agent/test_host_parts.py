@@ -1,11 +1,14 @@
 """Reading what systemd, the journal and gRPC servers say, and writing what systemd reads."""
 
+import re
+
 import pytest
 
 from kubedial.agent import unitfiles
 from kubedial.agent.grpc import Message
 from kubedial.agent.lastwords import last_words
 from kubedial.agent.systemd import phase_of
+from kubedial.engine.envfiles import assignments
 from kubedial.sources.units import Unit
 
 HEAD = "0102 03:04:05.678901     123 file.go:72]"
@@ -92,9 +95,16 @@ def test_a_plain_unit_keeps_its_last_command_whole():
 
 
 def test_a_path_stays_one_word_in_a_unit():
-    text = unitfiles.agent_unit('/opt/50% "off"\n[x]/python', ["--a=$b c"])
+    text = unitfiles.agent_unit('/opt/50% "off"\n[x]/python', "1", ["--a=$b c"], ["/usr/a b", "/etc/c"])
     assert 'ExecStart="/opt/50%% \\x22off\\x22\\x0a[x]/python" -P -m kubedial agent run ' in text
     assert ' "--a=$$b c"\n' in text
+    assert re.findall("ReadWritePaths=.*", text) == ['ReadWritePaths="-/usr/a b"']
+
+
+def test_the_flag_file_keeps_what_the_variable_held():
+    value = r'''--config="/a b/$c" --x=\d`e'''
+    text = unitfiles.flag_file("ARGS", value)
+    assert dict(assignments(text)) == {"ARGS": f"{value} {unitfiles.FLAG}"}
 
 
 def test_a_protocol_buffer_is_read_by_field_number():

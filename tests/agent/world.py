@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from kubedial.agent.confirmation import Testimony
 from kubedial.agent.loop import Agent
 from kubedial.agent.observation import Cluster, Kubelet, Observation, Probes, Runtime
 from kubedial.agent.state import Checkpoint, Label, State
@@ -340,6 +341,9 @@ class World:
 
     def unapplied(self, state):
         return ()
+
+    def testimony(self, state, seen):
+        return Testimony()
 
     def drift(self, state, seen, put_back):
         return ()

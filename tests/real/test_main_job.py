@@ -17,18 +17,12 @@ def cluster():
         cluster.add_nodes(*NODES, releases={"old": "1.30"})
         cluster.run_pods()
         cluster.first_configz = {name: cluster.configz(name) for name in NODES}
-        cluster.first_files = {node.name: files_of(node) for node in cluster.nodes}
+        cluster.first_files = {node.name: product.traces(node) for node in cluster.nodes}
         cluster.first_containers = product.containers(cluster)
         product.install(cluster)
         for node in cluster.nodes:
             product.before_start(node, "maxPods: 123", "echo 'not 123 on this machine'; exit 1")
         yield cluster
-
-
-def files_of(node):
-    found = node.run("find", "/etc", "/var/lib", "/run", "-maxdepth", "5").stdout.split("\n")
-    ours = ("kubedial", "/etc/kubernetes", "/etc/systemd/system/kubelet.service.d/9")
-    return sorted(path for path in found if any(part in path for part in ours))
 
 
 def apply(cluster, max_pods, soak="0s"):
@@ -59,6 +53,19 @@ def test_a_value_arrives_in_configz_canary_first(cluster):
     assert len(set(promoted)) == 2
     assert "\x1b" not in done.stdout + done.stderr
     assert "Promoted" in cluster.run("kubedial", "status").stdout
+
+
+def test_values_are_confirmed_where_that_needs_no_nodes_proxy(cluster):
+    def verdicts():
+        conditions = {name: status["conditions"] for name, status in statuses(cluster).items()}
+        return {n: c["reason"] for n in NODES for c in conditions[n] if c["type"] == "Confirmed"}
+
+    wait_for(lambda: verdicts() == {"new": "InConfigz", "old": "NeedsNodesProxy"}, "the verdicts")
+    grants = ("get", "clusterroles,clusterrolebindings", "--output=name")
+    wait_for(lambda: "kubedial-configz:" not in cluster.kubectl(*grants), "the grant to go")
+    count = ("get", "kubeletprofile/dense", "--output=jsonpath={.status.nodes.unconfirmed}")
+    wait_for(lambda: cluster.kubectl(*count) == "1", "the profile to count it")
+    assert "old: the values are unconfirmed" in cluster.run("kubedial", "status").stdout
 
 
 @pytest.mark.parametrize("target", NODES)
@@ -119,7 +126,7 @@ def test_uninstalling_leaves_no_trace_and_the_status_says_so(cluster):
     for node in cluster.nodes:
         node.run("kubedial", "agent", "uninstall")
         assert cluster.configz(node.name) == cluster.first_configz[node.name]
-        assert files_of(node) == cluster.first_files[node.name]
+        assert product.traces(node) == cluster.first_files[node.name]
         assert "config-dir" not in node.run("systemctl", "cat", "kubelet").stdout
     wait_for(
         lambda: {status["state"] for status in statuses(cluster).values()} == {"Uninstalled"},

@@ -8,11 +8,10 @@ import time
 
 import msgspec
 
-from kubedial.agent import durable
+from kubedial.agent import change, departure, durable
 from kubedial.agent.health import hangs
-from kubedial.agent.host import Host
+from kubedial.agent.host import Host, this_node
 from kubedial.agent.inspector import Inspector
-from kubedial.agent.install import this_node
 from kubedial.agent.kubelet import RUNTIME_FOLDER, Run
 from kubedial.agent.lookout import Lookout
 from kubedial.agent.loop import Agent
@@ -25,6 +24,8 @@ from kubedial.agent.store import CorruptStoreError, Store
 from kubedial.agent.systemd import Notifier
 from kubedial.agent.trial import awaits_repair, remaining_soak
 from kubedial.agent.uplink import Uplink
+from kubedial.agent.witness import Witness
+from kubedial.api.meta import Condition
 from kubedial.api.nodeconfig import NodeConfigStatus, NodeKubeletConfig
 from kubedial.api.report import MAX_REPORTED_BYTES, Report, ReportedLayers
 from kubedial.engine.dropin import with_drop_in
@@ -57,10 +58,7 @@ def run(store: Store, metrics_address: Address | None, *, put_back: bool) -> Non
     notifier, metrics = Notifier(), Metrics()
     host = this_node(metrics.restarts.inc)
     with store.locked():
-        agent = Agent(
-            _recovered(store, host), store, host, Inspector(host), Lookout(host), put_back=put_back
-        )
-        daemon = _Daemon(agent, store, host, metrics)
+        daemon = _Daemon(store, host, metrics, put_back=put_back)
         serve(metrics_address, metrics.registry, daemon.checks)
         notifier.send("READY=1")
         daemon.run(notifier)
@@ -97,10 +95,14 @@ def _recovered(store: Store, host: Host) -> State:
 
 
 class _Daemon:
-    def __init__(self, agent: Agent, store: Store, host: Host, metrics: Metrics) -> None:
-        self._agent, self._store, self._host, self._metrics = agent, store, host, metrics
-        self._new_spec = threading.Event()
-        self._uplink = Uplink(lambda: host.on_disk, self._new_spec.set)
+    def __init__(self, store: Store, host: Host, metrics: Metrics, *, put_back: bool) -> None:
+        self._store, self._host, self._metrics = store, host, metrics
+        self._news = threading.Event()
+        self._uplink = Uplink(lambda: host.on_disk, self._news.set)
+        witness = Witness(host, store, lambda: self._uplink.session, self._news.set)
+        parts = (store, host, Inspector(host), Lookout(host, witness))
+        self._agent = Agent(_recovered(store, host), *parts, put_back=put_back)
+        self._leaving = False
         self._complaint = ""
         self._announced_run: Run | None = None
         self._seen_fingerprint: object = None
@@ -120,7 +122,7 @@ class _Daemon:
         raise RuntimeError("the uplink has died")
 
     def _wait(self, seconds: float, notifier: Notifier) -> None:
-        """Until the time is up, the spec changes, or something changes on the node."""
+        """Until the time is up, another thread has news, or something changes on the node."""
         deadline = time.monotonic() + seconds
         while True:
             notifier.send("WATCHDOG=1")
@@ -128,7 +130,7 @@ class _Daemon:
             remaining = deadline - time.monotonic()
             # A script may reset a node and join it again within a second.
             interval = _FILE_CHECK if self._host.run else _FILE_CHECK_WITHOUT_A_KUBELET
-            if remaining <= 0 or self._new_spec.wait(min(remaining, interval)):
+            if remaining <= 0 or self._news.wait(min(remaining, interval)):
                 return
             if self._fingerprint() != self._seen_fingerprint:
                 return
@@ -138,7 +140,7 @@ class _Daemon:
 
     def _guarded_turn(self) -> float:
         """Returns the seconds until the next is due."""
-        self._new_spec.clear()
+        self._news.clear()
         # Taken first, so that a change in the middle of the turn brings on another.
         self._seen_fingerprint = self._fingerprint()
         try:
@@ -157,7 +159,7 @@ class _Daemon:
         agent, config = self._agent, self._uplink.config
         before = agent.status
         seen = self._observe(config)
-        agent.turn(seen, config)
+        agent.turn(seen, config, self._departure(seen, config))
         if config:
             self._uplink.publish_status(config, agent.status)
         if agent.status != before:
@@ -176,6 +178,16 @@ class _Daemon:
             if before.trial:
                 gc.collect()  # Each gRPC connection of the trial has left a cycle behind.
         return self._pause(seen)
+
+    def _departure(self, seen: Observation, config: NodeKubeletConfig | None) -> Condition | None:
+        self._leaving = bool(config and config.spec.uninstall)
+        if not (config and self._leaving):
+            return None
+        frozen, on_trial = change.is_frozen(config.spec, seen), self._agent.state.trial is not None
+        try:
+            return departure.follow_request(config, frozen=frozen, on_trial=on_trial)
+        except OSError as error:  # The turn goes on: there may be a trial to undo.
+            return departure.not_yet("Failed", str(error))
 
     def _observe(self, config: NodeKubeletConfig | None) -> Observation:
         agent, uplink = self._agent, self._uplink
@@ -214,7 +226,12 @@ class _Daemon:
         if agent.state.trial and not seen.paused:
             unwell = agent.state.trial.watch.healthy_since is None
             return _CLOSE_WATCH if unwell and self._watching_closely(now) else _WATCH
-        if agent.unfinished or seen.kubelet.phase != "running" or not self._host.run:
+        if (
+            agent.unfinished
+            or self._leaving
+            or seen.kubelet.phase != "running"
+            or not self._host.run
+        ):
             return _WATCH
         return min(
             agent.recheck_at - now, _WHILE_AMISS if agent.status.drift or hangs(seen) else _AT_REST

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 
@@ -47,6 +48,22 @@ def remove(path: Path) -> None:
         _sync(path.parent)
 
 
+def copy_tree(source: Path, target: Path) -> None:
+    """The copy is root's alone to change, and takes its SELinux labels from where it lands."""
+    target.mkdir(mode=0o755)
+    for entry in source.iterdir():
+        copy = target / entry.name
+        if entry.is_symlink():
+            copy.symlink_to(entry.readlink())
+        elif entry.is_dir():
+            copy_tree(entry, copy)
+        else:
+            shutil.copyfile(entry, copy)
+            copy.chmod(entry.stat().st_mode & 0o755)
+            _sync(copy)
+    _sync(target)
+
+
 def make_folder(path: Path) -> None:
     if not path.is_dir():
         make_folder(path.parent)
@@ -54,8 +71,8 @@ def make_folder(path: Path) -> None:
         _sync(path.parent)
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

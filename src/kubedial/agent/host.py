@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from kubedial.agent import durable, systemd
+from kubedial.agent import durable, ondemand, systemd
 from kubedial.agent.kubelet import Run, Setup, Tracker, effective_of, stamp_of
 from kubedial.agent.lastwords import last_words, secrets_in
 from kubedial.agent.observation import Kubelet, Observation, Probes, Runtime
@@ -21,6 +21,7 @@ from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.policy import POLICY_FILE, Policy
 from kubedial.engine.validation import cgroups_named, paths_named, stale_checkpoints
+from kubedial.errors import KubedialError
 from kubedial.sources.facts import read_facts
 from kubedial.sources.files import read_file
 from kubedial.sources.policy import read_policy
@@ -133,6 +134,8 @@ class Host:
 
     def put(self, drop_in: str) -> None:
         target = self.drop_in_path
+        if drop_in and ondemand.is_set_up(self.unit):
+            ondemand.turn_on(self.unit)
         staged = (target.with_name(name) for name in (_NEXT, _FALLBACK))
         if not drop_in:
             durable.remove(target)
@@ -146,6 +149,8 @@ class Host:
     def unstage(self) -> None:
         for name in (_NEXT, _FALLBACK):
             durable.remove(self.drop_in_path.with_name(name))
+        if ondemand.is_set_up(self.unit):
+            ondemand.align(self.unit)
 
     def mark(self) -> None:
         durable.ensure(self.marker, b"kubedial forgets this node's configuration after a reset.\n")
@@ -155,6 +160,8 @@ class Host:
             checkpoint = Path(root_folder(self.config), name)
             with contextlib.suppress(FileNotFoundError):
                 durable.move(checkpoint, checkpoint.with_name(f"{name}.kubedial"))
+        if ondemand.is_set_up(self.unit):
+            ondemand.align(self.unit)
         systemd.restart_kubelet()
         self._on_restart()
 
@@ -200,3 +207,13 @@ class Host:
             usual = effective_of(layers, self.on_disk.release).get(field, default="")
             return runtime if usual == self.config.get(field) else observe_runtime(usual)
         return runtime
+
+
+def this_node(on_restart: Callable[[], None] = lambda: None) -> Host:
+    try:
+        return Host(on_restart)
+    except OSError as error:
+        raise KubedialError(
+            f"no kubelet was found, because systemd cannot be asked: {error.strerror or error}",
+            "Run this on a node whose kubelet is a systemd service.",
+        ) from None

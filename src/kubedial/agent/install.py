@@ -1,101 +1,98 @@
-"""Put the agent on a node, and take it off again. Either finishes, or leaves the node as it was."""
+"""Put the agent on a node, or upgrade it. It either finishes, or leaves the node as it was."""
 
 import contextlib
+import fcntl
+import functools
 import os
 import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
-
-from kubedial.agent import durable, unitfiles
-from kubedial.agent.health import kubelet_symptoms
-from kubedial.agent.host import Host
+import kubedial
+from kubedial.agent import bundle, durable, unitfiles
+from kubedial.agent.bundle import Bundle
+from kubedial.agent.host import Host, this_node
 from kubedial.agent.inspector import OLDEST_RELEASE, Inspector
-from kubedial.agent.kubelet import RUNTIME_FOLDER
-from kubedial.agent.observation import Observation
+from kubedial.agent.kubelet import RUNTIME_FOLDER, stamp_of
 from kubedial.agent.probes import root_folder
-from kubedial.agent.rebuild import checkpoint_in
-from kubedial.agent.state import LOCAL
+from kubedial.agent.restarts import Say, require_safe, reverting, with_cluster
+from kubedial.agent.state import digest_of
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT, KUBELET
-from kubedial.agent.uplink import Session
-from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus, NodeState
-from kubedial.engine.dropin import DEFAULT_FOLDER
-from kubedial.engine.review import Review
-from kubedial.errors import KubedialError, UsageError
-from kubedial.kube.errors import ClusterError
-from kubedial.sources.units import systemctl
-
-Say = Callable[[str], None]
+from kubedial.agent.unitfiles import FLAG, FLAG_FILE
+from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME
+from kubedial.errors import KubedialError
+from kubedial.sources.units import Unit, systemctl
 
 _UNITS = Path("/etc/systemd/system")
-_AGENT_UNIT = _UNITS / AGENT
-_KUBELET_DROP_IN = _UNITS / f"{KUBELET}.d/99-kubedial.conf"
-
-_POLL = 0.1
-_LONGEST_OUTAGE = 60
+AGENT_UNIT = _UNITS / AGENT
+KUBELET_DROP_IN = _UNITS / f"{KUBELET}.d/99-kubedial.conf"
 
 
-def require_root(action: str) -> None:
-    if os.geteuid() != 0:
-        raise UsageError(f"`kubedial agent {action}` needs root", "Run it on the node, with sudo.")
+class _Step(NamedTuple):
+    what: str
+    """As in "would WHAT"."""
+    take: Callable[[], None]
+    take_back: Callable[[], None]
+    """For when a later step fails. A step that fails tidies up after itself."""
 
 
-def this_node(on_restart: Callable[[], None] = lambda: None) -> Host:
-    try:
-        return Host(on_restart)
-    except OSError as error:
-        raise KubedialError(
-            f"no kubelet was found, because systemd cannot be asked: {error.strerror or error}",
-            "Run this on a node whose kubelet is a systemd service.",
-        ) from None
-
-
-def install(arguments: Sequence[str], say: Say) -> None:
-    """`arguments` are for `agent run`."""
-    with contextlib.ExitStack() as on_failure:
-        if not _AGENT_UNIT.exists():
+def install(arguments: Sequence[str], say: Say, *, restart: bool, dry_run: bool) -> None:
+    """`arguments` are for `agent run`. Without `restart`, the kubelet is left running as it is."""
+    packed = Bundle.running()
+    with alone(), contextlib.ExitStack() as on_failure:
+        if not AGENT_UNIT.exists():
             on_failure.callback(shutil.rmtree, RUNTIME_FOLDER, ignore_errors=True)
         host = this_node()
         _require_manageable(host)
-        if host.on_disk.layers.drop_ins is None:
-            _add_config_dir(host, say)
+        steps = [
+            *_kubelet_steps(host, say, restart=restart),
+            *_agent_steps(host, packed, arguments),
+        ]
+        if steps:
+            _require_no_unread_edit(host)
+        if dry_run:
+            for step in steps:
+                say(f"would {step.what}")
+            say("nothing has changed" if steps else f"{AGENT} is up to date")
+            return
+        for step in steps:
+            step.take()
+            on_failure.callback(step.take_back)
         on_failure.pop_all()
-    durable.write(_AGENT_UNIT, unitfiles.agent_unit(sys.executable, arguments).encode(), 0o644)
-    systemctl("daemon-reload")
-    systemctl("enable", "--quiet", AGENT)
+        if packed:
+            packed.link()
+        prune_builds()
+    state = "running" if steps else "up to date"
+    say(f"{AGENT} is {state}, and keeps its settings in {host.drop_in_path}")
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Waits for any other install or uninstall, such as the DaemonSet's."""
+    if not _UNITS.is_dir():
+        this_node()  # It explains that there is no systemd.
+        durable.make_folder(_UNITS)
+    descriptor = os.open(_UNITS, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        systemctl("restart", AGENT, timeout=100)
-    except OSError:
-        raise KubedialError(
-            f"{AGENT} is installed, but did not start", f"See why: journalctl -u {AGENT}"
-        ) from None
-    say(f"{AGENT} is running, and will keep its settings in {host.drop_in_path}")
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
-def uninstall(store: Store, say: Say, *, force: bool) -> None:
-    if not (_AGENT_UNIT.exists() or _KUBELET_DROP_IN.exists() or store.folder.exists()):
-        say("kubedial is not installed on this node")
-        return
-    with contextlib.ExitStack() as on_failure:
-        if _AGENT_UNIT.exists():
-            systemctl("stop", AGENT)
-            on_failure.callback(systemctl, "start", "--no-block", AGENT)
-        with store.locked():
-            host = _kubelet_if_any()
-            if host and host.on_disk.drop_in:
-                _return_to_local(host, say, force=force)
-        on_failure.pop_all()
-    if _AGENT_UNIT.exists():
-        systemctl("disable", "--quiet", AGENT)
-    _remove_files(host, store, say)
+def prune_builds() -> None:
+    bundle.prune((durable.read(AGENT_UNIT) or b"").decode(errors="replace"))
+
+
+def remove_config_dir() -> None:
+    for file in (KUBELET_DROP_IN, Path(FLAG_FILE)):
+        durable.remove(file)
+        with contextlib.suppress(OSError):
+            file.parent.rmdir()
     systemctl("daemon-reload")
-    if host:
-        _say_goodbye(host)
-    say("kubedial is removed from this node")
 
 
 def _require_manageable(host: Host) -> None:
@@ -110,6 +107,9 @@ def _require_manageable(host: Host) -> None:
             "this node's kubelet has no --kubeconfig, so the agent could not reach a cluster",
             "kubedial does not manage standalone kubelets.",
         )
+
+
+def _require_no_unread_edit(host: Host) -> None:
     if host.unit["NeedDaemonReload"] == "yes":
         raise KubedialError(
             f"{KUBELET} has been edited since systemd read it, and installing would activate that",
@@ -117,163 +117,106 @@ def _require_manageable(host: Host) -> None:
         )
 
 
-def _add_config_dir(host: Host, say: Say) -> None:
-    unit, flags = host.unit, host.on_disk.layers.flags
-    command = unit.written_command()
-    variable = unitfiles.KUBEADM_VARIABLE
+def _kubelet_steps(host: Host, say: Say, *, restart: bool) -> Iterator[_Step]:
+    if host.on_disk.layers.drop_ins:
+        return
+    if others := [p for p in Path(DEFAULT_FOLDER).rglob("*.conf") if p.name != DROP_IN_NAME]:
+        raise KubedialError(
+            f"the kubelet does not read {others[0]} now, and with {FLAG} it would",
+            "Nothing has changed. Move that file away, or add the flag yourself.",
+        )
+    seen = host.observe()
+    at_once = restart and seen.kubelet.phase == "running"
+    if at_once:
+        _require_no_unread_edit(host)
+        require_safe(Inspector(host).judge_restart(with_cluster(host, seen)))
+    when = (
+        "by a restart" if at_once else "at its next start" if restart else "with its first change"
+    )
+    text = _kubelet_drop_in(host.unit, on_demand=not restart)
+    yield _Step(
+        f"write {KUBELET_DROP_IN}, which gives the kubelet {FLAG} {when}",
+        functools.partial(_add_config_dir, host, text, say, at_once=at_once),
+        remove_config_dir,
+    )
+
+
+def _kubelet_drop_in(unit: Unit, *, on_demand: bool) -> str:
+    command, variable = unit.written_command(), unitfiles.KUBEADM_VARIABLE
     if command and f"${variable}" in command.arguments and variable not in unit.file_environment():
-        text = unitfiles.extending_variable(unit.own_environment.get(variable, ""))
-    else:
-        text = unitfiles.extending_command(Path(path).read_text() for path in unit.definition_files)
+        value = unit.own_environment.get(variable, "")
+        return unitfiles.extending_variable(value, on_demand=on_demand)
+    definitions = (Path(path).read_text() for path in unit.definition_files)
+    return unitfiles.extending_command(definitions, on_demand=on_demand)
 
-    def revert() -> None:
-        _remove_config_dir()
-        systemctl("daemon-reload")
 
-    with _reverting(host, revert, say) as restart:
+def _add_config_dir(host: Host, text: str, say: Say, *, at_once: bool) -> None:
+    flags = host.on_disk.layers.flags
+    with reverting(host, remove_config_dir, say) as restart:
         durable.make_folder(Path(DEFAULT_FOLDER))
-        durable.write(_KUBELET_DROP_IN, text.encode(), 0o644)
+        durable.write(KUBELET_DROP_IN, text.encode(), 0o644)
         systemctl("daemon-reload")
-        seen = host.observe()
-        if seen.kubelet.phase == "running":
-            _require_safe(Inspector(host).judge_restart(_with_cluster(host, seen)), "")
-            say(f"restarting the kubelet with --config-dir={DEFAULT_FOLDER}; pods keep running")
+        if at_once:
+            say(f"restarting the kubelet with {FLAG}; pods keep running")
             restart(())
-        added = [flag for flag in host.on_disk.layers.flags if flag not in flags]
-        if added != [f"--config-dir={DEFAULT_FOLDER}"] or not {*flags} <= {
-            *host.on_disk.layers.flags
-        }:
+        host.refresh()
+        if sorted(host.on_disk.layers.flags) != sorted((*flags, FLAG)):
             raise KubedialError(
                 f"--config-dir cannot be added to {KUBELET} by a drop-in",
-                f"Add --config-dir={DEFAULT_FOLDER} to it yourself, and install again.",
+                f"Add {FLAG} to it yourself, and install again.",
             )
 
 
-def _return_to_local(host: Host, say: Say, *, force: bool) -> None:
-    seen, inspector = host.observe(), Inspector(host)
-    active = (checkpoint_in(seen.drop_in) or LOCAL).values
-    set_aside = inspector.checkpoints(active, {}, seen)
-    if seen.kubelet.phase == "stopped":
-        host.put("")
-        host.restart(set_aside)  # It stays stopped, but will not trip over those later.
-        return
-    verdict = inspector.judge(active, {}, seen)
-    # When the kubelet is down, the node comes first.
-    if seen.kubelet.phase == "running" and not (force or verdict.unchanged):
-        fix = " Or pass --force, to go ahead regardless."
-        _require_safe(inspector.judge(active, {}, _with_cluster(host, seen, fix)), fix)
-    insist = force or seen.kubelet.phase != "running"
-    with _reverting(host, lambda: host.put(seen.drop_in), say, insist=insist) as restart:
-        host.put("")
-        if not verdict.unchanged:
-            say("restarting the kubelet on its local configuration")
-            restart(set_aside)
+def _agent_steps(host: Host, packed: Bundle | None, arguments: Sequence[str]) -> Iterator[_Step]:
+    if packed and not packed.folder.exists():
+        yield _Step(f"copy kubedial to {packed.folder}", packed.copy, prune_builds)
+    python, build = (str(packed.python), packed.build) if packed else (sys.executable, _build())
+    folders = (str(host.drop_in_path.parent), root_folder(host.config))
+    text = unitfiles.agent_unit(python, build, arguments, folders).encode()
+    before, unit = durable.read(AGENT_UNIT), Unit.show(AGENT)
+    # At boot, the unit may still be starting when the DaemonSet's pod looks at it.
+    running = unit["ActiveState"] == "active" or unit["SubState"] == "start"
+    if text != before or not running or unit["UnitFileState"] != "enabled":
+        yield _Step(
+            f"write {AGENT_UNIT}, and {'restart' if running else 'start'} the agent",
+            functools.partial(_start_agent, text, before),
+            lambda: None,
+        )
 
 
-def _with_cluster(host: Host, seen: Observation, fix: str = "") -> Observation:
+def _build() -> str:
+    """Changes when pip puts other code in the same place."""
+    sources = sorted(Path(kubedial.__file__).parent.rglob("*.py"))
+    return digest_of([stamp_of(str(each)) for each in sources])
+
+
+def _start_agent(text: bytes, before: bytes | None) -> None:
+    store = Store().folder
+    had_store = store.exists()
     try:
-        return msgspec.structs.replace(seen, cluster=Session(host.on_disk).view())
-    except ClusterError as error:
-        raise ClusterError(
-            f"the kubelet needs a restart, and its pods cannot be checked: {error.message}",
-            f"Nothing has changed. Try again when the node reaches its API server.{fix}",
+        _run_unit(text)
+    except OSError as error:
+        if before:
+            _run_unit(before, "--no-block")
+        else:
+            remove_agent_unit()
+        if not had_store:
+            shutil.rmtree(store, ignore_errors=True)
+        outcome = "The earlier agent is back" if before else "Nothing has changed"
+        raise KubedialError(
+            f"the agent did not start: {error}", f"{outcome}. See why: journalctl -u {AGENT}"
         ) from None
 
 
-def _require_safe(verdict: Review, fix: str) -> None:
-    if verdict.objections:
-        reasons = "".join(f"\n  - {each.message}" for each in verdict.objections)
-        raise KubedialError(
-            f"the kubelet needs a restart, and that is not safe now:{reasons}",
-            f"Nothing has changed. Put that right, and try again.{fix}",
-        )
+def _run_unit(text: bytes, *options: str) -> None:
+    durable.write(AGENT_UNIT, text, 0o644)
+    systemctl("enable", "--quiet", AGENT)
+    systemctl("daemon-reload")
+    systemctl("restart", *options, AGENT, timeout=100)
 
 
-@contextlib.contextmanager
-def _reverting(
-    host: Host, revert: Callable[[], None], say: Say, *, insist: bool = False
-) -> Iterator[Callable[[tuple[str, ...]], None]]:
-    """Gives a checked restart. If anything goes wrong, Ctrl-C included, the block is undone."""
-    restarts: list[tuple[str, ...]] = []
-
-    def restart(set_aside: tuple[str, ...]) -> None:
-        restarts.append(set_aside)
-        problem = _restart(host, set_aside)
-        if problem and insist:
-            say(f"warning: the kubelet does not work on its local configuration: {problem}")
-        elif problem:
-            raise KubedialError(
-                f"the kubelet did not come back: {problem}",
-                "The change has been undone. See: journalctl -u kubelet",
-            )
-
-    try:
-        yield restart
-    except BaseException:
-        revert()
-        for set_aside in restarts:
-            _restart(host, set_aside)
-        raise
-
-
-def _restart(host: Host, set_aside: tuple[str, ...]) -> str:
-    """Returns once the kubelet is healthy, or with what is wrong."""
-    before = host.observe()
-    host.restart(set_aside)
-    while True:
-        seen = host.observe()
-        symptom = next(kubelet_symptoms(seen, before.kubelet.run, before.now), None)
-        if symptom is None:
-            return ""
-        if seen.now - before.now >= (
-            _LONGEST_OUTAGE if symptom.patience is None else symptom.patience
-        ):
-            return symptom.error.message
-        time.sleep(_POLL)
-
-
-def _kubelet_if_any() -> Host | None:
-    """The kubelet's package may be gone already, which is no reason to keep ours."""
-    try:
-        return Host()
-    except KubedialError:
-        return None
-
-
-def _remove_files(host: Host | None, store: Store, say: Say) -> None:
-    if host:
-        host.unstage()
-        durable.remove(host.marker)
-        for checkpoint in Path(root_folder(host.config)).glob("*_manager_state.kubedial"):
-            checkpoint.unlink()
-    if _KUBELET_DROP_IN.exists():
-        folder = host.on_disk.layers.drop_ins if host else None
-        if folder and any(file.path != str(host and host.drop_in_path) for file in folder.files):
-            say(f"{_KUBELET_DROP_IN} stays, because others have put drop-ins in {folder.path}")
-        else:
-            _remove_config_dir()
-    durable.remove(_AGENT_UNIT)
-    for folder_path in (store.folder, RUNTIME_FOLDER):
-        shutil.rmtree(folder_path, ignore_errors=True)
-
-
-def _remove_config_dir() -> None:
-    durable.remove(_KUBELET_DROP_IN)
-    for folder in (_KUBELET_DROP_IN.parent, Path(DEFAULT_FOLDER)):
-        with contextlib.suppress(OSError):
-            folder.rmdir()
-
-
-def _say_goodbye(host: Host) -> None:
-    """Without this, the node's status would go on claiming a configuration that it has given up."""
-    local = LOCAL.label.assignment
-    with contextlib.suppress(ClusterError):
-        session = Session(host.on_disk)
-        config = session.client.get(NODE_CONFIGS, session.node_name)
-        status = NodeConfigStatus(
-            observed_generation=config.metadata.generation,
-            state=NodeState.UNINSTALLED,
-            active=local,
-            last_known_good=local,
-        )
-        session.client.replace_status(NODE_CONFIGS, config, status)
+def remove_agent_unit() -> None:
+    if AGENT_UNIT.exists():
+        systemctl("disable", "--quiet", "--now", AGENT, timeout=100)
+        durable.remove(AGENT_UNIT)
+        systemctl("daemon-reload")

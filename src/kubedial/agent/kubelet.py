@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from kubedial.agent import durable
+from kubedial.agent import durable, ondemand
 from kubedial.agent.state import Record, digest_of
 from kubedial.engine.dropin import Values, drop_in_path, drop_in_text, with_drop_in
 from kubedial.engine.effective import Effective
@@ -135,7 +135,7 @@ class Tracker:
         return self.run
 
     def next_start(self, unit: Unit) -> Setup:
-        """Raises KubedialError if there is no kubelet to speak of."""
+        """As it will be with a drop-in of ours. Raises KubedialError if there is no kubelet."""
         earlier = self.run.setup if self.run else None
         command = unit.command(earlier.layers.flags if earlier else ())
         if unit["LoadState"] != "loaded" or command is None:
@@ -147,6 +147,8 @@ class Tracker:
         if earlier and not _is_kubelet(command.program):
             # What a wrapper will run can only be told from what it ran last.
             command = Command(earlier.program, earlier.layers.flags)
+        if ondemand.is_set_up(unit):
+            command = Command(command.program, ondemand.with_flag(command.arguments))
         return _setup(command, _version_of(command.program), unit)
 
 

@@ -3,12 +3,16 @@
 import functools
 from collections.abc import Iterator
 
+import msgspec
+
 from kubedial.agent import drift as drifts
-from kubedial.agent import preflight
+from kubedial.agent import ondemand, preflight
+from kubedial.agent.confirmation import Testimony
 from kubedial.agent.host import Host
 from kubedial.agent.kubelet import Setup, effective_of
 from kubedial.agent.observation import Observation
 from kubedial.agent.state import Checkpoint, State
+from kubedial.agent.witness import Witness
 from kubedial.api.nodeconfig import Drift
 from kubedial.engine.compose import Unapplied, compose_values
 from kubedial.engine.difference import diff
@@ -22,8 +26,8 @@ _REPAIR_SHOWN_FOR = 15
 
 
 class Lookout:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, witness: Witness) -> None:
+        self._host, self._witness = host, witness
         self._repaired: tuple[float, tuple[Drift, ...]] = (0, ())
         self._asked: tuple[Setup, str | None] | None = None
 
@@ -34,6 +38,9 @@ class Lookout:
         unapplied = _unapplied(state.active, setup.layers, setup.release)
         # In a trial, the kubelet that runs may be the one that we are replacing.
         return unapplied if state.trial else (*unapplied, *self._not_loaded(state.active.values))
+
+    def testimony(self, state: State, seen: Observation) -> Testimony:
+        return self._witness.testimony(state, seen)
 
     def drift(self, state: State, seen: Observation, *, put_back: bool) -> Iterator[Drift]:
         run, on_disk = self._host.run, self._host.on_disk
@@ -48,6 +55,8 @@ class Lookout:
             yield from self._repaired[1]
         if run is None:
             return
+        if ondemand.is_set_up(self._host.unit):
+            on_disk = _with_our_flag_as_in(run.setup, on_disk)
         if put_back or state.trial:
             # Our own file is about to be right again, or differs because of our own restart.
             text = run.setup.drop_in if state.trial else state.active.drop_in
@@ -80,6 +89,14 @@ class Lookout:
             if each.field in values:
                 message = f"the running kubelet was started without our {format_path(each.field)}"
                 yield Unapplied(each.field, "value-not-loaded", message)
+
+
+def _with_our_flag_as_in(running: Setup, on_disk: Setup) -> Setup:
+    """A --config-dir that comes and goes with our drop-in is no drift."""
+    ran, next_ = (ondemand.without_flag(each.layers.flags) for each in (running, on_disk))
+    flags = on_disk.layers.flags if running.layers.drop_ins else next_
+    flags = running.layers.flags if ran == next_ else flags
+    return on_disk.but(layers=msgspec.structs.replace(on_disk.layers, flags=flags))
 
 
 @functools.lru_cache(maxsize=2)

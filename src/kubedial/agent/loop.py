@@ -8,10 +8,11 @@ from typing import Protocol
 
 from kubedial.agent import change, rejoin
 from kubedial.agent import trial as trials
+from kubedial.agent.confirmation import Testimony
 from kubedial.agent.observation import Observation
 from kubedial.agent.state import Checkpoint, State
 from kubedial.agent.status import status_of
-from kubedial.api.meta import clipped
+from kubedial.api.meta import Condition, clipped
 from kubedial.api.nodeconfig import (
     Assignment,
     Drift,
@@ -75,6 +76,9 @@ class Lookout(Protocol):
     def unapplied(self, state: State) -> tuple[Unapplied, ...]:
         """The active values that the kubelet does not use."""
 
+    def testimony(self, state: State, seen: Observation) -> Testimony:
+        """What /configz has to say of them. It never waits."""
+
     def drift(self, state: State, seen: Observation, *, put_back: bool) -> Iterable[Drift]:
         """`seen` is from before this turn's own writes."""
 
@@ -121,7 +125,9 @@ class Agent:
         due = self._held_on is None or config.spec != self._spec or seen.now >= self.recheck_at
         return due and change.to_review(self.state, spec, seen) is not None
 
-    def turn(self, seen: Observation, config: NodeKubeletConfig | None) -> None:
+    def turn(
+        self, seen: Observation, config: NodeKubeletConfig | None, leaving: Condition | None = None
+    ) -> None:
         """`config` is None while it is missing or unknown, which means: keep what runs."""
         if rejoin.was_reset(self.state, seen) and not seen.paused:
             log.warning("the node has been reset, so its configuration is forgotten")
@@ -141,6 +147,7 @@ class Agent:
             self._act(seen, spec)
         # A new process takes its transition times from the status that the last one left.
         first = config is not None and not self.status.observed_generation
+        testimony = self._lookout.testimony(self.state, seen)
         self.status = status_of(
             self.state,
             seen,
@@ -149,9 +156,11 @@ class Agent:
             hold=self._hold,
             unapplied=(
                 *self._lookout.unapplied(self.state),
+                *testimony.differing,
                 *change.without_a_variant(self._spec, seen),
             ),
             drift=drift,
+            more_conditions=filter(None, (testimony.condition, leaving)),
             previous=config.status if config and first else self.status,
         )
 

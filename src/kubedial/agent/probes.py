@@ -23,6 +23,10 @@ def root_folder(config: Effective) -> str:
     return config.flags.get("root-dir", FLAG_DEFAULTS["root-dir"])
 
 
+def secure_address(config: Effective) -> tuple[str, int]:
+    return _reachable(config.get("address", default="")), config.get("port")
+
+
 def probe(config: Effective) -> Probes:
     if problem := _health_problem(config):
         return Probes(health_problem=problem, finished_starting=False)
@@ -80,7 +84,7 @@ def _any_server() -> ssl.SSLContext:
 def _handshake(config: Effective) -> Exception | None:
     if not config.get("enableServer"):
         return None
-    address = (_reachable(config.get("address", default="")), config.get("port"))
+    address = secure_address(config)
     try:
         with socket.create_connection(address, _TIMEOUT) as plain, _any_server().wrap_socket(plain):
             return None

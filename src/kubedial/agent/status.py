@@ -40,6 +40,7 @@ def status_of(
     hold: NodeError | None,
     unapplied: Iterable[Unapplied],
     drift: Iterable[Drift],
+    more_conditions: Iterable[Condition],
     previous: NodeConfigStatus,
 ) -> NodeConfigStatus:
     """Equal to `previous` unless something has happened, so that a node at rest writes nothing."""
@@ -53,7 +54,13 @@ def status_of(
         for each in (*state.active.left_out, *unapplied)
     )
     gravest_first = sorted(drift, key=lambda each: list(DriftKind).index(DriftKind(each.kind)))
-    conditions = _conditions(state, seen, spec, standing, error, gravest_first, generation)
+    conditions = (
+        msgspec.structs.replace(each, observed_generation=generation)
+        for each in (
+            *_conditions(state, seen, spec, standing, error, gravest_first),
+            *more_conditions,
+        )
+    )
     trial = state.trial
     return NodeConfigStatus(
         observed_generation=generation,
@@ -121,15 +128,10 @@ def _conditions(
     standing: NodeState,
     error: NodeError | None,
     drift: list[Drift],
-    generation: int,
 ) -> Iterator[Condition]:
     def condition(type_: str, holds: bool, reason: str, message: str = "") -> Condition:
         return Condition(
-            type=type_,
-            status="True" if holds else "False",
-            reason=reason,
-            message=clipped(message),
-            observed_generation=generation,
+            type=type_, status="True" if holds else "False", reason=reason, message=clipped(message)
         )
 
     promoted = standing == NodeState.PROMOTED

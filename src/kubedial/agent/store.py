@@ -32,6 +32,7 @@ class Store:
         self._format = folder / "meta/format"
         self._state = folder / "meta/state.json"
         self._paused = folder / "meta/paused"
+        self._confirmed = folder / "meta/confirmed"
         self._checkpoints = folder / "checkpoints"
 
     @contextlib.contextmanager
@@ -122,6 +123,22 @@ class Store:
 
     def resume(self) -> None:
         durable.remove(self._paused)
+
+    @property
+    def confirmed(self) -> str:
+        """A digest of the configuration that /configz last bore out."""
+        return (durable.read(self._confirmed) or b"").decode(errors="replace").strip()
+
+    def confirm(self, digest: str) -> None:
+        durable.write(self._confirmed, f"{digest}\n".encode())
+
+    def remove(self, but_files_named_in: str) -> None:
+        """A drop-in that stays on the node may name files that were unpacked here."""
+        unpacked = self._checkpoints.glob(f"{FILES_PREFIX}*")
+        needed = {each for each in unpacked if each.name in but_files_named_in}
+        others = {*self.folder.glob("*"), *self._checkpoints.glob("*")} - {self._checkpoints}
+        for folder in others - needed if needed else {self.folder}:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _create(self) -> None:
         # Checkpoints hold whatever profiles set, secrets included.

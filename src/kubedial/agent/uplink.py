@@ -48,7 +48,7 @@ class Session:
     def __init__(self, kubelet: Setup) -> None:
         if not kubelet.kubeconfig:
             raise KubeconfigError("the kubelet has no --kubeconfig", "Join the node to a cluster.")
-        self._kubeconfig = kubelet.kubeconfig
+        self.kubeconfig = kubelet.kubeconfig
         self._stamp = stamp_of(kubelet.kubeconfig)
         self.client = Client.connect(kubelet.kubeconfig, timeout=_TIMEOUT)
         # A cloud provider may name the node otherwise than its host or its flags do.
@@ -63,7 +63,7 @@ class Session:
     @property
     def current(self) -> bool:
         """False once the kubeconfig has changed, as it does when the node is reset."""
-        return stamp_of(self._kubeconfig) == self._stamp
+        return stamp_of(self.kubeconfig) == self._stamp
 
     def view(self, *, with_certificate_requests: bool = False) -> Cluster:
         client, name = self.client, self.node_name
@@ -138,6 +138,10 @@ class Uplink:
     @property
     def alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def session(self) -> Session | None:
+        return self._session
 
     @property
     def config(self) -> NodeKubeletConfig | None:

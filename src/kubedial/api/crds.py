@@ -51,6 +51,7 @@ def custom_resource_definitions() -> list[Schema]:
             Column("Active", ".status.active.name"),
             Column("Last-Known-Good", ".status.lastKnownGood.name"),
             Column("Error", ".status.error.reason"),
+            Column("Confirmed", _condition("Confirmed", "status")),
             Column("Drifted", _condition("Drifted", "status"), wide_only=True),
             Column("Message", ".status.error.message", wide_only=True),
         ),

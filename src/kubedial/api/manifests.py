@@ -7,6 +7,8 @@ import msgspec
 
 from kubedial.api import rbac
 from kubedial.api.crds import custom_resource_definitions
+from kubedial.api.grants import GRANT_GUARD, guard_spec
+from kubedial.api.installer import INSTALLER, installer_spec
 from kubedial.api.meta import NAMESPACE
 
 Manifest = dict[str, Any]
@@ -18,12 +20,15 @@ _POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
 _RBAC_VERSION = rbac.ROLES.api_version
 
 
-def manifests(image: str | None, more_sources: Sequence[str] = ()) -> list[Manifest]:
-    """In an order that `kubectl apply` accepts. Without an image there is no Deployment."""
+def manifests(
+    image: str | None, more_sources: Sequence[str] = (), installer_image: str | None = None
+) -> list[Manifest]:
+    """In an order that `kubectl apply` accepts. A workload without an image is left out."""
     return [
-        _object("v1", "Namespace", name=NAMESPACE, namespace=""),
+        _namespace(privileged=bool(installer_image)),
         *custom_resource_definitions(),
         _object("v1", "ServiceAccount"),
+        *_admission_policy(GRANT_GUARD, guard_spec()),
         *_grant("ClusterRole", rbac.CONTROLLER_CLUSTER_RULES, namespace=""),
         *_grant("Role", rbac.CONTROLLER_NAMESPACE_RULES),
         *(
@@ -32,6 +37,7 @@ def manifests(image: str | None, more_sources: Sequence[str] = ()) -> list[Manif
             for each in _grant("Role", rbac.SOURCE_RULES, rbac.SOURCE_READER, namespace)
         ),
         *([_deployment(image, more_sources)] if image else []),
+        *([_daemon_set(installer_image)] if installer_image else []),
     ]
 
 
@@ -40,6 +46,27 @@ def _object(
 ) -> Manifest:
     metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": _LABELS}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+
+def _namespace(*, privileged: bool) -> Manifest:
+    namespace = _object("v1", "Namespace", name=NAMESPACE, namespace="")
+    level = "privileged" if privileged else "restricted"
+    namespace["metadata"]["labels"] = _LABELS | {"pod-security.kubernetes.io/enforce": level}
+    return namespace
+
+
+def _admission_policy(name: str, spec: Manifest) -> list[Manifest]:
+    version, kind = "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        _object(version, kind, name=name, namespace="") | {"spec": spec},
+        _object(version, f"{kind}Binding", name=name, namespace="") | {"spec": binding},
+    ]
+
+
+def _daemon_set(image: str) -> Manifest:
+    spec = installer_spec(image, _LABELS | {"app.kubernetes.io/component": "installer"})
+    return _object("apps/v1", "DaemonSet", name=INSTALLER) | {"spec": spec}
 
 
 def _grant(

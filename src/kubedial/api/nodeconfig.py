@@ -30,6 +30,14 @@ FREEZE_ANNOTATION = f"{GROUP}/freeze"
 AWAITING_TURN = "AwaitingTurn"
 """The reason with which a parked node says that it could go ahead now."""
 
+AGENT_LABEL = f"{GROUP}/agent"
+"""Set to "false" on a Node, it keeps the installer's DaemonSet away."""
+
+CONFIRMED = "Confirmed"
+UNINSTALLING = "Uninstalling"
+AWAITING_ACCESS = "AwaitingAccess"
+"""The reason with which Confirmed asks for the right to read the node's own /configz."""
+
 STORE_FOLDER = "/var/lib/kubedial"
 FILES_PREFIX = "files-"
 
@@ -287,6 +295,8 @@ class NodeConfigSpec(Model, frozen=True, kw_only=True):
     """A node that has not answered this spec by then is taken to have no agent."""
     steps: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = ()
     """The latest step of each profile, oldest first."""
+    uninstall: Literal["Restore", "Keep"] | None = None
+    """The agent removes itself, and restores the local configuration or keeps what runs."""
 
 
 class UnappliedValue(Model, frozen=True, kw_only=True):
@@ -349,7 +359,9 @@ class NodeConfigStatus(Model, frozen=True, kw_only=True):
     """Where the assignment, the disk and the running kubelet differ, gravest first."""
     conditions: Conditions = ()
     """Ready: the assigned configuration is promoted. KubeletHealthy: the kubelet works.
-    Drifted: there is drift. Frozen: the operator has frozen the node.
+    Confirmed: /configz shows the active values as predicted; Unknown where it cannot be read.
+    Uninstalling: how a request to uninstall fares. Drifted: there is drift.
+    Frozen: the operator has frozen the node.
     StoreIntact: the agent's store has not had to be rebuilt since the last promotion."""
 
 

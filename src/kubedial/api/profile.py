@@ -193,6 +193,8 @@ class NodeCounts(Model, frozen=True, kw_only=True):
     """Nodes that are down or have no agent, and will catch up."""
     leaving: int
     """Nodes that still have to give the profile up. They also count in one of the states above."""
+    unconfirmed: int = 0
+    """Updated nodes whose /configz has not been read, or does not show what was predicted."""
 
 
 class Problem(Model, frozen=True, kw_only=True):

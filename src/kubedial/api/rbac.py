@@ -62,10 +62,10 @@ def node_role(node: str, metadata: ObjectMeta) -> Role:
     return Role(metadata=metadata, rules=rules)
 
 
-def node_role_binding(node: str, metadata: ObjectMeta) -> RoleBinding:
+def node_role_binding(node: str, metadata: ObjectMeta, kind: str = "Role") -> RoleBinding:
     return RoleBinding(
         metadata=metadata,
-        role_ref=Reference(api_group=RBAC_GROUP, kind="Role", name=metadata.name),
+        role_ref=Reference(api_group=RBAC_GROUP, kind=kind, name=metadata.name),
         subjects=(Reference(api_group=RBAC_GROUP, kind="User", name=f"system:node:{node}"),),
     )
 
@@ -75,8 +75,13 @@ CONTROLLER_CLUSTER_RULES = (
     _allow(("patch",), GROUP, f"{PROFILES.plural}/status"),
     # Granted cluster-wide, so that authorizing a write need not go through every node's binding.
     _allow((*_READ, "create", "patch", "delete"), GROUP, *_PER_NODE),
-    # Never used: Kubernetes lets the controller grant nodes only what it holds itself.
+    # Neither is used: Kubernetes lets the controller grant nodes only what it holds itself.
     _allow(("patch",), GROUP, *_PER_NODE_STATUS),
+    _allow(("get",), "", "nodes/configz"),
+    # For that right's grants. An admission policy keeps the controller from all other objects.
+    _allow(
+        ("list", "watch", "create", "delete"), RBAC_GROUP, "clusterroles", "clusterrolebindings"
+    ),
     # Patching is for cordons, the start-up taint and the autoscaler's annotation.
     _allow((*_READ, "patch"), "", "nodes"),
     _allow(("list",), "", "pods"),

@@ -32,6 +32,7 @@ COMMANDS = (
     "export",
     "upgrade-check",
     "manifests",
+    "uninstall",
     "controller",
     "agent",
     "completion",

@@ -1,18 +1,22 @@
 """`kubedial agent`: the commands that run on a node."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import click
 import msgspec
 
-from kubedial.agent import daemon, install
+from kubedial.agent import daemon
+from kubedial.agent.frompod import install_from_pod
+from kubedial.agent.install import install
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT
-from kubedial.api.nodeconfig import NodeConfigStatus
+from kubedial.agent.uninstall import uninstall
+from kubedial.api.nodeconfig import CONFIRMED, NodeConfigStatus
 from kubedial.cli.options.logs import daemon_options, log_to_stderr
 from kubedial.cli.printing.terminal import print_data, print_note, printable
-from kubedial.errors import KubedialError
+from kubedial.errors import KubedialError, UsageError
 from kubedial.sources.units import Unit
 from kubedial.telemetry.server import Address
 
@@ -38,7 +42,8 @@ def command() -> None:
 
 @contextlib.contextmanager
 def _on_the_node(action: str) -> Iterator[Store]:
-    install.require_root(action)
+    if os.geteuid() != 0:
+        raise UsageError(f"`kubedial agent {action}` needs root", "Run it on the node, with sudo.")
     try:
         yield Store()
     except BrokenPipeError:
@@ -56,27 +61,48 @@ def _say(text: str) -> None:
 
 
 @command.command("install")
+@click.option("--dry-run", is_flag=True, help="Make every check, and say what would change.")
+@click.option(
+    "--no-restart",
+    is_flag=True,
+    help="Leave the kubelet running. It gets --config-dir with its first change, in that rollout.",
+)
+@click.option("--from-pod", is_flag=True, help="Install on the pod's host, as the DaemonSet does.")
 @_daemon_options
 @_drift_option
-def install_(metrics_address: str, log_format: str, on_drift: str) -> None:
+def install_(
+    dry_run: bool,
+    no_restart: bool,
+    from_pod: bool,
+    metrics_address: str,
+    log_format: str,
+    on_drift: str,
+) -> None:
     """Install the agent as the systemd unit kubedial-agent, and start it.
 
     A kubelet without --config-dir gets one. That takes one restart, which is checked first and
-    undone if it fails. Run it again after upgrading kubedial: that restarts only the agent.
+    undone if it fails. Run it again after upgrading kubedial: that restarts only the agent, and
+    only if something has changed.
 
     \b
-    Example:
+    Examples:
       sudo kubedial agent install
+      sudo kubedial agent install --no-restart --dry-run
     """
     Address.parse(metrics_address)
     options = {"metrics-address": metrics_address, "log-format": log_format, "on-drift": on_drift}
+    arguments = [f"--{name}={value}" for name, value in options.items()]
     with _on_the_node("install"):
-        install.install([f"--{name}={value}" for name, value in options.items()], _say)
+        if from_pod:
+            switches = ["--dry-run"] * dry_run + ["--no-restart"] * no_restart
+            raise click.exceptions.Exit(install_from_pod([*switches, *arguments]))
+        install(arguments, _say, restart=not no_restart, dry_run=dry_run)
 
 
-@command.command()
+@command.command("uninstall")
+@click.option("--keep-settings", is_flag=True, help="Leave the drop-in, and restart nothing.")
 @click.option("--force", is_flag=True, help="Go ahead even if that costs pods.")
-def uninstall(force: bool) -> None:
+def uninstall_(keep_settings: bool, force: bool) -> None:
     """Return the node to its local configuration, and remove the agent and its files.
 
     \b
@@ -84,7 +110,7 @@ def uninstall(force: bool) -> None:
       sudo kubedial agent uninstall
     """
     with _on_the_node("uninstall") as store:
-        install.uninstall(store, _say, force=force)
+        uninstall(store, _say, keep_settings=keep_settings, force=force)
 
 
 @command.command()
@@ -182,6 +208,8 @@ def _rows(status: NodeConfigStatus) -> Iterator[tuple[str, str]]:
     for drift in status.drift:
         yield "Drift", ": ".join(filter(None, (drift.kind, drift.file, drift.message)))
     for condition in status.conditions:
+        if condition.type == CONFIRMED:
+            yield "Confirmed", condition.message or "yes, by /configz"
         if condition.type in ("KubeletHealthy", "StoreIntact") and condition.status == "False":
             label = "Kubelet" if condition.type == "KubeletHealthy" else "Store"
             yield label, ": ".join(filter(None, (condition.reason.lower(), condition.message)))

@@ -1,7 +1,6 @@
 """`kubedial apply`: show the plan, ask, apply the profiles, and follow their rollout."""
 
 import json
-import sys
 from collections.abc import Sequence
 
 import click
@@ -11,10 +10,10 @@ from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.cli.options.cluster import cluster_options
 from kubedial.cli.plan import make_plan, print_plan
 from kubedial.cli.printing.following import follow, waiting_options
-from kubedial.cli.printing.terminal import print_note
+from kubedial.cli.printing.terminal import confirm, print_note
 from kubedial.cli.reading.profile_files import ProfileFile, files_option, read_profiles
 from kubedial.cli.reading.snapshot import NO_CONTROLLER, controller_is_running
-from kubedial.errors import KubedialError, UsageError
+from kubedial.errors import KubedialError
 from kubedial.fleet.members import Fleet
 from kubedial.kube.client import Client, path_of
 from kubedial.kube.errors import ConflictError, DeniedError
@@ -53,7 +52,7 @@ def command(
         raise KubedialError("nothing was changed")
     _note_if_no_controller(client)
     if not yes:
-        _confirm(can_ask="-" not in files)
+        confirm("Apply?", can_ask="-" not in files)
     if len(sources) > 1:  # So that a later one which the server refuses leaves nothing half done.
         _send_all(client, sources, fleet, dryRun="All")
     applied = _send_all(client, sources, fleet)
@@ -70,15 +69,6 @@ def _note_if_no_controller(client: Client) -> None:
             print_note(f"{NO_CONTROLLER} until one is started")
     except DeniedError:
         pass  # Whoever may write profiles need not be allowed to read the Lease.
-
-
-def _confirm(can_ask: bool) -> None:
-    if not (can_ask and sys.stdin and sys.stdin.isatty()):
-        raise UsageError(
-            "there is no terminal to ask on; nothing was changed", "Pass --yes to apply the plan."
-        )
-    if not click.confirm("Apply?", err=True):
-        raise KubedialError("not confirmed; nothing was changed")
 
 
 def _send_all(

@@ -10,29 +10,37 @@ from kubedial.errors import UsageError
 
 
 @click.command("manifests")
-@click.option("--image", metavar="IMAGE", help="Your image of kubedial, for the Deployment.")
+@click.option("--image", metavar="IMAGE", help="Your image of kubedial.")
+@click.option("--agents", is_flag=True, help="Add a DaemonSet that installs each node's agent.")
 @click.option("--no-controller", is_flag=True, help="Leave the Deployment out.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
 @source_namespace_option
 def command(
-    image: str | None, no_controller: bool, source_namespaces: tuple[str, ...], output: str
+    image: str | None,
+    agents: bool,
+    no_controller: bool,
+    source_namespaces: tuple[str, ...],
+    output: str,
 ) -> None:
-    """Print the CRDs, RBAC and controller Deployment.
+    """Print the CRDs, RBAC and controller Deployment, and the agents' installer if asked.
 
     \b
     Examples:
-      kubedial manifests --image registry.example/kubedial:0.1 | kubectl apply -f -
+      kubedial manifests --image registry.example/kubedial:0.1 --agents | kubectl apply -f -
       kubedial manifests --no-controller | kubectl apply -f -
     """
-    if image and no_controller:
+    if image and no_controller and not agents:
         raise UsageError("--image is for the Deployment, which --no-controller leaves out")
-    if not image and not no_controller:
+    if not image and (agents or not no_controller):
+        what = "the agents' DaemonSet" if agents else "the controller's Deployment"
         raise UsageError(
-            "the controller's Deployment needs an image, and kubedial publishes none",
-            "Name one that you have built with --image, or pass --no-controller and run\n"
-            "`kubedial controller` anywhere with a kubeconfig.",
+            f"{what} needs an image, and kubedial publishes none",
+            "Build one with `make image`, and name it with --image. Or pass only --no-controller,\n"
+            "run `kubedial controller` anywhere, and `kubedial agent install` on each node.",
         )
-    objects = manifests(image, source_namespaces)
+    objects = manifests(
+        None if no_controller else image, source_namespaces, image if agents else None
+    )
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
     else:

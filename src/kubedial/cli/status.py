@@ -144,6 +144,7 @@ def _print_node_groups(overviews: Sequence[NodeOverview]) -> None:
     noted = {(g[0].state, g[0].error.reason): g[0] for g in reversed(groups) if g[0].error}
     for each in list(reversed(noted.values()))[:_MOST_NOTES]:
         _print_error(each, _LONGEST_NOTE)
+    _print_unconfirmed(overviews)
 
 
 def _print_each_node(overviews: Sequence[NodeOverview]) -> None:
@@ -156,6 +157,16 @@ def _print_each_node(overviews: Sequence[NodeOverview]) -> None:
         _print_error(each)
         for value in each.unapplied:
             print_wrapped(value.message, indent=2, label=f"{each.name}:", colour="yellow")
+    _print_unconfirmed(overviews)
+
+
+def _print_unconfirmed(overviews: Sequence[NodeOverview]) -> None:
+    by_cause: dict[str, list[str]] = defaultdict(list)
+    for each in overviews:
+        if each.confirmation and each.confirmation.status == "Unknown" and not each.error:
+            by_cause[clipped(each.confirmation.message, _LONGEST_NOTE)].append(each.name)
+    for message, names in list(by_cause.items())[:_MOST_NOTES]:
+        print_wrapped(message, indent=2, label=f"{listed(names, 3)}:", colour="cyan")
 
 
 def _print_error(node: NodeOverview, limit: int = MAX_MESSAGE_LENGTH) -> None:

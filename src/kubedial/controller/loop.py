@@ -14,11 +14,13 @@ from msgspec.structs import replace
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.rbac import CONTROLLER
 from kubedial.controller import draining, requests
+from kubedial.controller.granting import grant_writes
 from kubedial.controller.metrics import Metrics
 from kubedial.controller.observer import Observer
 from kubedial.controller.provisioning import provisioning_writes
 from kubedial.controller.writer import Write, Writer
 from kubedial.errors import KubedialError
+from kubedial.fleet import grants
 from kubedial.fleet.members import Fleet
 from kubedial.fleet.planner import Plan, plan
 from kubedial.kube.client import Client
@@ -150,6 +152,8 @@ class _Term:
             waits.append((decided.wake_at - datetime.now(UTC)).total_seconds())
         if decided.drains:
             waits.append(draining.ROUND_SECONDS)
+        if len(self._observer.configz_roles.objects) >= grants.MOST_GRANTS:
+            waits.append(grants.TURN.total_seconds())
         if decided.statuses:
             waits.append(_COUNTS_SECONDS)
         if not decided.revisions:  # Otherwise a canary is waiting for the very next pass.
@@ -190,6 +194,7 @@ class _Term:
         yield from self._status_writes(decided, fleet)
         yield from requests.history_writes(client, observer, decided, fleet)
         yield from self._drainer.rounds(decided.drains)
+        yield from grant_writes(client, observer, fleet)
         yield from provisioning_writes(client, observer, self._writer)
 
     def _status_writes(self, decided: Plan, fleet: Fleet) -> Iterator[Write]:

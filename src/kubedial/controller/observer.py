@@ -6,6 +6,7 @@ from typing import Any
 
 from kubedial.api import rbac
 from kubedial.api.core import CONFIG_MAPS, CRDS, NAMESPACES, NODES, ConfigMap, Node
+from kubedial.api.grants import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES
 from kubedial.api.history import REVISIONS
 from kubedial.api.meta import NAMESPACE, Object, Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS, is_frozen
@@ -37,6 +38,8 @@ class Observer:
         self.roles = Cache(client, rbac.ROLES, wake, labelSelector=ours)
         self.bindings = Cache(client, rbac.ROLE_BINDINGS, wake, labelSelector=ours)
         self.revisions = Cache(client, REVISIONS, wake, labelSelector=ours)
+        self.configz_roles = Cache(client, CLUSTER_ROLES, wake, labelSelector=ours)
+        self.configz_bindings = Cache(client, CLUSTER_ROLE_BINDINGS, wake, labelSelector=ours)
         self._namespace = Cache(client, NAMESPACES, wake, fieldSelector=_named(NAMESPACE))
         self._crd = Cache(client, CRDS, wake, fieldSelector=_named(rbac.PROFILE_CRD))
         self._caches: list[Cache[Any]] = [
@@ -66,7 +69,7 @@ class Observer:
         return all(cache.mirror.alive for cache in self._all_caches())
 
     def _all_caches(self) -> list[Cache[Any]]:
-        return [*self._caches, *self._sources.values()]
+        return [*self._caches, *self._sources.values(), self.configz_roles, self.configz_bindings]
 
     def _is_a_source(self, _: ConfigMap, new: ConfigMap) -> bool:
         refs = (profile.spec.config_map for profile in self.profiles.mirror.snapshot().values())
@@ -97,6 +100,9 @@ class Observer:
         self.revisions.refresh()
         for cache in sources.values():
             cache.refresh()
+        for grants in (self.configz_roles, self.configz_bindings):
+            if grants.current:
+                grants.refresh()
         revisions = (stored.data for stored in self.revisions.objects.values())
         settings = self._namespace.objects[NAMESPACE].metadata.annotations
         return Fleet(

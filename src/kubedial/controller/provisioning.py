@@ -36,12 +36,7 @@ def provisioning_writes(client: Client, observer: Observer, writer: Writer) -> l
 def _repairs(client: Client, observer: Observer, node: Node) -> Iterator[Write]:
     """Access comes first, so that an agent which finds its objects may also write to them."""
     name = node.metadata.name
-    owner = OwnerReference(
-        api_version=NODES.api_version, kind=NODES.kind, name=name, uid=node.metadata.uid
-    )
-    access = ObjectMeta(
-        name=rbac.NODE_ROLE_PREFIX + name, labels=rbac.MANAGED, owner_references=(owner,)
-    )
+    access = owned_by(node, rbac.NODE_ROLE_PREFIX + name, rbac.MANAGED)
     role, binding = rbac.node_role(name, access), rbac.node_role_binding(name, access)
     has_role = observer.roles.objects.get(access.name)
     has_binding = observer.bindings.objects.get(access.name)
@@ -57,11 +52,21 @@ def _repairs(client: Client, observer: Observer, node: Node) -> Iterator[Write]:
     elif has_binding is None or has_binding.subjects != binding.subjects:
         yield _grant(client, observer.bindings, binding)
     else:
-        body = {"metadata": ObjectMeta(name=name, owner_references=(owner,))}
+        body = {"metadata": owned_by(node, name, {})}
         for cache in caches:
             if name not in cache.objects:
                 create = functools.partial(client.create, cache.resource, body)
                 yield Write(cache, name, f"create {cache.resource.kind}", create)
+
+
+def owned_by(node: Node, name: str, labels: dict[str, str]) -> ObjectMeta:
+    owner = OwnerReference(
+        api_version=NODES.api_version,
+        kind=NODES.kind,
+        name=node.metadata.name,
+        uid=node.metadata.uid,
+    )
+    return ObjectMeta(name=name, labels=labels, owner_references=(owner,))
 
 
 def _is_left_over(cache: Cache[Any], name: str, node: Node) -> bool:

@@ -7,8 +7,10 @@ from enum import Enum, auto
 import msgspec
 
 from kubedial.api.core import Node
-from kubedial.api.meta import OwnerReference, find_condition
+from kubedial.api.meta import Condition, OwnerReference, find_condition
 from kubedial.api.nodeconfig import (
+    AWAITING_ACCESS,
+    CONFIRMED,
     NodeConfigSpec,
     NodeConfigStatus,
     NodeKubeletConfig,
@@ -86,6 +88,9 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
     up: bool
     frozen: bool
     """By its Node's annotation, or by `agent pause`."""
+    confirmation: Condition | None
+    """What /configz has said of the active values. None while there are none."""
+    asks_for_configz: bool
     zone: str
     control_plane: bool
     deadline: datetime | None
@@ -116,6 +121,7 @@ def member_of(node: Node, config: NodeKubeletConfig | None) -> Member:
     crashed = health is not None and health.status == "False"
     freeze = find_condition(status.conditions, "Frozen")
     paused = freeze is not None and freeze.reason == "AgentPaused"
+    confirmation = find_condition(status.conditions, CONFIRMED)
     labels = node.metadata.labels
     return Member(
         name=node.metadata.name,
@@ -132,6 +138,9 @@ def member_of(node: Node, config: NodeKubeletConfig | None) -> Member:
         crashed=crashed,
         up=node.ready and not crashed,
         frozen=paused or is_frozen(node.metadata.annotations),
+        confirmation=confirmation,
+        asks_for_configz=node.ready
+        and bool(confirmation and confirmation.reason == AWAITING_ACCESS),
         zone=labels.get(_ZONE, ""),
         control_plane=any(label in labels for label in _CONTROL_PLANE),
         deadline=_deadline(phase, spec, status),

@@ -1,6 +1,6 @@
 """Each node in a word, for `kubedial status`."""
 
-from kubedial.api.meta import Model
+from kubedial.api.meta import Condition, Model
 from kubedial.api.nodeconfig import NodeError, NodeState, UnappliedValue
 from kubedial.fleet.members import Fleet, Member, Phase
 from kubedial.fleet.progress import unexplained
@@ -18,6 +18,7 @@ class NodeOverview(Model, frozen=True, kw_only=True):
     last_known_good: str | None
     error: NodeError | None
     unapplied: tuple[UnappliedValue, ...]
+    confirmation: Condition | None
 
 
 def overview_of(member: Member, fleet: Fleet) -> NodeOverview:
@@ -32,6 +33,7 @@ def overview_of(member: Member, fleet: Fleet) -> NodeOverview:
         last_known_good=status.last_known_good.name if status.last_known_good else None,
         error=error,
         unapplied=status.unapplied,
+        confirmation=member.confirmation,
     )
 
 

@@ -134,7 +134,7 @@ def relay_freeze(member: Member, fleet: Fleet) -> NodeConfigSpec:
 
 def forget(member: Member, fleet: Fleet) -> NodeConfigSpec:
     """An agent that is installed again must wait for its turn, not find an assignment ready."""
-    return _spec(member, None, (), fleet)
+    return replace(_spec(member, None, (), fleet), uninstall=None)
 
 
 def missing_revisions(member: Member, fleet: Fleet) -> list[tuple[str, str]]:
@@ -200,4 +200,5 @@ def _spec(
         frozen=fleet.freezes(member),
         answer_by=owed or (fleet.now + PATIENCE).replace(microsecond=0),
         steps=tuple(ordered[-MAX_STEPS:]),
+        uninstall=member.spec.uninstall,
     )

@@ -107,7 +107,13 @@ def _counts(survey: Survey) -> NodeCounts:
         failed=survey.count(*_FAILED),
         unreachable=survey.count(*_UNREACHABLE),
         leaving=sum(not p.wanted and p.standing is not Standing.UPDATED for p in survey.places),
+        unconfirmed=sum(map(_is_unconfirmed, survey.having(Standing.UPDATED))),
     )
+
+
+def _is_unconfirmed(place: Place) -> bool:
+    confirmation = place.member.confirmation
+    return bool(place.wanted and confirmation and confirmation.status != "True")
 
 
 def _described(problem: Problem) -> str:
@@ -135,6 +141,8 @@ def _finished(survey: Survey, problems: list[Problem]) -> _Verdict:
     if not survey.goal.selected:
         return _Verdict(Reason.NO_NODES_SELECTED, "the profile selects no node", ready=True)
     message = f"promoted on {counted(len(survey.goal.selected))}"
+    if unconfirmed := sum(map(_is_unconfirmed, survey.places)):
+        message += f" ({unconfirmed:,} not confirmed by /configz)"
     if problems:
         message += f", but not in effect on {_described(problems[0])}"
     return _Verdict(Reason.VALUES_NOT_APPLIED if problems else Reason.PROMOTED, message, ready=True)

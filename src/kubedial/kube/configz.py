@@ -1,5 +1,6 @@
-"""What kubelets are running with, asked of each through the API server."""
+"""What kubelets are running with: asked through the API server, or by a node of its own."""
 
+import http.client
 import queue
 import threading
 import time
@@ -11,6 +12,8 @@ import msgspec
 from kubedial.api.core import NODES, Node
 from kubedial.kube import errors
 from kubedial.kube.client import Client, path_of
+from kubedial.kube.credentials import Credentials
+from kubedial.kube.kubeconfig import load_kubeconfig
 
 Reason = Literal["Forbidden", "Unreachable", "ConfigzOff", "KubeletRefused", "Malformed", "Gone"]
 
@@ -32,6 +35,44 @@ class Unread(NamedTuple):
 
 class _Reply(msgspec.Struct):
     kubeletconfig: dict[str, Any]
+
+
+class _Decision(msgspec.Struct):
+    allowed: bool
+
+
+class _AccessReview(msgspec.Struct):
+    status: _Decision
+
+
+def may_read_configz(client: Client, node: str) -> bool:
+    """Whether the node's kubelet would let these credentials read /configz and nothing more."""
+    what = {"verb": "get", "resource": "nodes", "subresource": "configz", "name": node}
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    reply = client.request("POST", path, {"spec": {"resourceAttributes": what}}, tries=1)
+    return client.decode(reply, _AccessReview).status.allowed
+
+
+def read_own_configz(kubeconfig: str, host: str, port: int) -> dict[str, Any]:
+    """From the kubelet on this machine. Raises OSError.
+
+    A kubelet's certificate is often signed by nobody. So only our own certificate is presented,
+    and never a token, which whoever listens there could use again.
+    """
+    config = load_kubeconfig(kubeconfig)
+    trusting = msgspec.structs.replace(config.cluster, insecure_skip_tls_verify=True)
+    tls = Credentials(msgspec.structs.replace(config, cluster=trusting)).current().tls
+    connection = http.client.HTTPSConnection(host, port, timeout=Limits().timeout, context=tls)
+    try:
+        connection.request("GET", "/configz")
+        response = connection.getresponse()
+        if response.status != 200:
+            raise OSError(f"the kubelet answers the node's certificate with {response.status}")
+        return msgspec.json.decode(response.read(_LARGEST_REPLY), type=_Reply).kubeletconfig
+    except (http.client.HTTPException, msgspec.DecodeError, ValueError):
+        raise OSError("the reply is not a kubelet configuration") from None
+    finally:
+        connection.close()
 
 
 def read_configz(client: Client, node: Node, timeout: float) -> dict[str, Any] | Unread:

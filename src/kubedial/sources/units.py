@@ -15,6 +15,7 @@ _PROPERTIES = (
     *("MainPID", "ExecMainCode", "ExecMainStatus", "ExecMainStartTimestampMonotonic"),
     *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
     *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload", "NRestarts"),
+    "UnitFileState",
 )
 _EXEC_START = re.compile(r"\{ path=(?P<path>.*?) ; argv\[\]=(?P<argv>.*?) ; ignore_errors=")
 
@@ -85,8 +86,8 @@ class Unit:
             ]
         return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
-    def file_environment(self) -> dict[str, str]:
-        files = [read_file(path) for path in self.environment_files]
+    def file_environment(self, but: str = "") -> dict[str, str]:
+        files = [read_file(path) for path in self.environment_files if path != but]
         texts = (file.content.decode(errors="replace") for file in files)
         return {name: value for text in texts for name, value in assignments(text)}
 

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import sys
 import textwrap
 from typing import Any
 
 import click
 import msgspec
 
-from kubedial.errors import KubedialError
+from kubedial.errors import KubedialError, UsageError
 
 # Control characters, and those that reorder text or that no encoding can write.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,6 +36,16 @@ def print_error(error: KubedialError) -> None:
 
 def print_note(text: str) -> None:
     click.echo(f"{styled('note:', bold=True)} {printable(text)}", err=True)
+
+
+def confirm(question: str, *, can_ask: bool = True) -> None:
+    """Raises unless the operator says yes. For a command with --yes that has changed nothing."""
+    if not (can_ask and sys.stdin and sys.stdin.isatty()):
+        raise UsageError(
+            "there is no terminal to ask on; nothing was changed", "Pass --yes to go ahead."
+        )
+    if not click.confirm(question, err=True):
+        raise KubedialError("not confirmed; nothing was changed")
 
 
 def print_data(data: object, output: str) -> None:

@@ -1,0 +1,57 @@
+"""The optional DaemonSet that installs and upgrades the agent on each node's host."""
+
+from typing import Any
+
+from kubedial.api.nodeconfig import AGENT_LABEL
+
+INSTALLER = "kubedial-installer"
+
+_IDLE = "import signal; signal.pause()"
+
+
+def installer_spec(image: str, labels: dict[str, str]) -> dict[str, Any]:
+    """Only the init container is privileged. A pod is Ready once its node's agent has started."""
+    install = {
+        "name": "install",
+        "image": image,
+        "command": ["kubedial", "agent", "install", "--from-pod"],
+        "args": ["--no-restart"],
+        "resources": {"requests": {"memory": "16Mi"}, "limits": {"memory": "512Mi"}},
+        "securityContext": {"privileged": True, "runAsUser": 0, "readOnlyRootFilesystem": True},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    idle = {
+        "name": "idle",
+        "image": image,
+        "command": ["python3", "-I", "-S", "-c", _IDLE],
+        "resources": {"requests": {"memory": "16Mi"}, "limits": {"memory": "32Mi"}},
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    wanted = {"matchExpressions": [{"key": AGENT_LABEL, "operator": "NotIn", "values": ["false"]}]}
+    # It has no priority class, so that it never takes another pod's place on a full node.
+    pod = {
+        "automountServiceAccountToken": False,
+        "hostPID": True,
+        "hostNetwork": True,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [wanted]}
+            }
+        },
+        "tolerations": [{"operator": "Exists"}],
+        "initContainers": [install],
+        "containers": [idle],
+    }
+    return {
+        "selector": {"matchLabels": labels},
+        "updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
