@@ -93,6 +93,25 @@ print(open("/proc/self/maps").read())"""
     assert read_files(root) == files, "running it wrote bytecode"
 
 
+def test_its_python_has_every_function_that_we_call(root):
+    """One that is built for an old glibc lacks the calls that came later, such as memfd_create."""
+    used = set()
+    for path in (CHECKOUT / "src").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        imported = {each.name for n in nodes if isinstance(n, ast.Import) for each in n.names}
+        for node in nodes:
+            match node:
+                case ast.Attribute(ast.Name(module), name) if module in imported:
+                    used.add(f"{module}.{name}")
+    assert "os.fsync" in used
+    code = """
+import sys
+for module, name in (each.split(".") for each in sys.argv[1:]):
+    if not hasattr(__import__(module), name):
+        print(module, name)"""
+    assert python(root, code, *used) == ""
+
+
 def test_it_needs_no_later_glibc_than_the_manual_says(files):
     programs = [file.content for file in files.values() if file.content.startswith(ELF_MAGIC)]
     needed = {int(minor) for each in programs for minor in re.findall(rb"GLIBC_2\.(\d+)", each)}

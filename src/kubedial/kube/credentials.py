@@ -1,6 +1,7 @@
 """Turn a kubeconfig into TLS settings and a token, and keep them current as they rotate."""
 
 import contextlib
+import errno
 import json
 import os
 import ssl
@@ -84,8 +85,7 @@ class Credentials:
             raise ValueError("the token is not one line of text")
         tls = _trusting(self._config.cluster)
         if certificate:
-            with _as_file(certificate + b"\n" + key) as path:
-                tls.load_cert_chain(path, password="")
+            _present(tls, certificate + b"\n" + key)
         return Identity(tls, token.strip())
 
 
@@ -108,13 +108,30 @@ def _trusting(cluster: Cluster) -> ssl.SSLContext:
     return tls
 
 
+def _present(tls: ssl.SSLContext, pair: bytes) -> None:
+    with _as_file(pair) as for_certificate, _as_file(pair) as for_key:
+        try:
+            tls.load_cert_chain(for_certificate, for_key, password="")
+        except OSError as error:
+            if error.errno != errno.ESPIPE:
+                raise
+            # OpenSSL's attempt to rewind the pipe has hidden its real complaint.
+            raise ValueError("the certificate and key are not a pair in PEM form") from None
+
+
 @contextlib.contextmanager
 def _as_file(secret: bytes) -> Iterator[str]:
-    """`ssl` reads keys from files only. On Linux this one never reaches a disk."""
+    """`ssl` reads keys from files only. On Linux this one is a pipe, and can be read once.
+
+    Not a memfd, which Pythons that are built for an old glibc lack, the bundle's among them.
+    """
     if sys.platform == "linux":
-        with os.fdopen(os.memfd_create("credentials"), "wb", buffering=0) as file:
-            file.write(secret)
-            yield f"/proc/self/fd/{file.fileno()}"
+        reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        with os.fdopen(reader, "rb"):
+            with os.fdopen(writer, "wb", buffering=0) as pipe:
+                if pipe.write(secret) != len(secret):
+                    raise ValueError("the certificate and key are too long")
+            yield f"/proc/self/fd/{reader}"
     else:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "credentials")
