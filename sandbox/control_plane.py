@@ -45,6 +45,8 @@ class ControlPlane:
         # Since 1.29, plain `admin` has no rights until kubeadm makes a binding for it.
         self._admin_conf = self._pki / ("admin.conf" if release == "1.21" else "super-admin.conf")
         self._admin_pem = self._pki / "admin.pem"
+        # For service accounts too: kubeadm makes their own only on a host with a default route.
+        self._signing_key = self._pki / "apiserver.key"
         self._token_file = footprint.folder / "join-token"
         self._kubeadm_config = footprint.folder / "kubeadm.yaml"
         self.kubeconfig = footprint.folder / "kubeconfig"
@@ -92,8 +94,8 @@ class ControlPlane:
             f"--kubelet-client-certificate={pki}/apiserver-kubelet-client.crt",
             f"--kubelet-client-key={pki}/apiserver-kubelet-client.key",
             "--kubelet-preferred-address-types=InternalIP",
-            f"--service-account-key-file={pki}/sa.pub",
-            f"--service-account-signing-key-file={pki}/sa.key",
+            f"--service-account-key-file={self._signing_key}",
+            f"--service-account-signing-key-file={self._signing_key}",
             "--service-account-issuer=https://kubernetes.default.svc",
         )
 
@@ -149,8 +151,6 @@ class ControlPlane:
         # Only the keys that something here uses, since each takes time to make.
         for certificate in ("ca", "apiserver", "apiserver-kubelet-client"):
             self._kubeadm("certs", certificate)
-        kubeadm = binaries(self.release) / "kubeadm"
-        run(kubeadm, "init", "phase", "certs", "sa", f"--cert-dir={self._pki}")  # takes no --config
         self._kubeadm("kubeconfig", self._admin_conf.stem, f"--kubeconfig-dir={self._pki}")
 
         kubeconfig = self._admin_conf.read_text()
@@ -196,7 +196,7 @@ class ControlPlane:
             "--kube-api-burst=400",
             f"--flex-volume-plugin-dir={self._footprint.folder}/volume-plugins",  # it creates this
             f"--root-ca-file={self._pki}/ca.crt",
-            f"--service-account-private-key-file={self._pki}/sa.key",
+            f"--service-account-private-key-file={self._signing_key}",
             f"--cluster-signing-cert-file={self._pki}/ca.crt",
             f"--cluster-signing-key-file={self._pki}/ca.key",
         )
