@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bundle image demo sandbox sandbox-down test lint docs bench
+.PHONY: bundle image demo sandbox sandbox-down test lint docs bench stress
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m sandbox.demo
@@ -31,6 +31,9 @@ bundle: $(INSTALLED)
 
 image: $(INSTALLED)
 	@$(BIN)/python -m bundling $(if $(ARCH),--arch '$(ARCH)') image $(if $(IMAGE),'$(IMAGE)')
+
+stress: $(INSTALLED)
+	@$(BIN)/python -m stress $(SEED:%=--seed=%) $(MINUTES:%=--minutes=%)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.docs

@@ -26,6 +26,7 @@ PYTHON = sys.executable
 """Nodes have it at the same path."""
 
 _HOOK = "/etc/kubelet-hook.sh"
+_CONTROLLER_KUBECONFIG = "kubedial-controller.conf"
 
 
 def install(cluster: Sandbox) -> Daemon:
@@ -49,9 +50,15 @@ def start_controller(cluster: Sandbox) -> Daemon:
     account = ("kubedial-controller", f"--namespace={NAMESPACE}")
     token = cluster.kubectl("create", "token", *account, "--duration=8760h").strip()
     config["users"][0]["user"] = {"token": token}
-    kubeconfig = cluster.folder / "kubedial-controller.conf"
+    kubeconfig = cluster.folder / _CONTROLLER_KUBECONFIG
     kubeconfig.touch(mode=0o600)
     kubeconfig.write_text(json.dumps(config))
+    return restart_controller(cluster)
+
+
+def restart_controller(cluster: Sandbox) -> Daemon:
+    """After the last one has ended. Needs no API server."""
+    kubeconfig = cluster.folder / _CONTROLLER_KUBECONFIG
     return cluster.spawn("kubedial", "kubedial", "controller", f"--kubeconfig={kubeconfig}")
 
 

@@ -1,0 +1,1 @@
+"""Seeded changes and faults on real nodes, with kubedial's eight promises checked throughout."""

@@ -1,0 +1,162 @@
+"""The schedule, and that each check of `make stress` passes what is right and fails what is not."""
+
+from collections import Counter
+
+import pytest
+
+from kubedial.api.meta import Condition, ObjectMeta
+from kubedial.api.nodeconfig import AssignmentRef, NodeConfigStatus, RevisionRef, UnappliedValue
+from kubedial.api.profile import KubeletProfile, ProfileSpec, ProfileStatus
+from stress import promises
+from stress.promises import Container, KubeletEvent, Promise, Stopwatch
+from stress.record import Record
+from stress.schedule import Change, Fault, Kind, Mishap, schedule
+
+LOCAL = {"eventBurst": 100, "registryBurst": 7, "syncFrequency": "1m0s"}
+REVISIONS = {
+    ("base", "good"): Change(0, "base", Kind.GOOD, {"eventBurst": 1}),
+    ("left", "good"): Change(0, "left", Kind.GOOD, {"eventBurst": 2, "syncFrequency": "60s"}),
+    ("left", "crash"): Change(0, "left", Kind.CRASHING, {"maxOpenFiles": 999_999}),
+    ("left", "masked"): Change(0, "left", Kind.MASKED, {"registryBurst": 3}),
+    ("left", "typo"): Change(0, "left", Kind.MISSPELT, {"eventBurts": 3}),
+}
+
+
+def status(state, *names, **more):
+    pairs = (name.split("@") for name in names)
+    ref = AssignmentRef.of(RevisionRef(profile=name, revision=digest) for name, digest in pairs)
+    return NodeConfigStatus(state=state, assigned=ref, active=ref, last_known_good=ref, **more)
+
+
+def profile(reason):
+    conditions = (Condition(type="Ready", status="Unknown", reason=reason),)
+    return KubeletProfile(
+        metadata=ObjectMeta(), spec=ProfileSpec(), status=ProfileStatus(conditions=conditions)
+    )
+
+
+def test_the_seed_alone_decides_the_schedule():
+    assert schedule(1, 1800) == schedule(1, 1800) != schedule(2, 1800)
+    assert schedule(1, 300) == [event for event in schedule(1, 1800) if event.at < 300]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_half_an_hour_has_everything_and_no_change_while_the_api_server_is_away(seed):
+    events = schedule(seed, 1800)
+    changes = [each for each in events if isinstance(each, Change)]
+    faults = [each for each in events if isinstance(each, Fault)]
+    counts = Counter([each.kind for each in changes] + [each.mishap for each in faults])
+    assert min(counts[each] for each in (*Kind, *Mishap)) >= 3
+    for outage in (each for each in faults if each.mishap is Mishap.API_OUTAGE):
+        assert not [each for each in changes if outage.at <= each.at <= outage.at + outage.lasts]
+
+
+def test_a_claim_is_true_only_if_all_of_configz_agrees():
+    def untrue(node, names, **configz):
+        claim = status("Promoted", *names)
+        return list(promises.untrue_claims(node, claim, LOCAL, LOCAL | configz, REVISIONS))
+
+    assert not untrue("n1", ["left@good", "base@good"], eventBurst=2)
+    assert "eventBurst is 1, not 2" in untrue("n1", ["left@good", "base@good"], eventBurst=1)[0]
+    assert "maxPods is 5, not absent" in untrue("n1", [], maxPods=5)[0]
+    assert not untrue("n2", ["left@masked"])
+    assert untrue("n1", ["left@masked"])
+
+
+def test_a_fatal_revision_is_no_fallback():
+    assert not list(promises.bad_fallbacks("n1", status("Promoted", "left@good"), REVISIONS))
+    assert list(promises.bad_fallbacks("n1", status("Promoted", "left@crash"), REVISIONS))
+
+
+def test_a_fault_stops_the_watch_and_only_a_recovery_resets_it():
+    running = Stopwatch(45).after(40, wrong=True).after(600, wrong=None)
+    assert not running.expired
+    assert running.after(6, wrong=True).expired
+    assert not running.after(1, wrong=False).after(6, wrong=True).expired
+
+
+@pytest.mark.parametrize(
+    ("phase", "now", "power_cuts", "lost"),
+    [
+        ("Running", Container("a", 100), [], False),
+        ("Running", None, [150], False),
+        ("Running", Container("b", 200), [150], False),
+        ("Running", Container("b", 200), [], True),
+        ("Running", Container("b", 200), [50, 250], True),
+        ("Failed", None, [150], True),
+        ("Deleted", None, [], True),
+    ],
+)
+def test_only_a_power_cut_in_its_lifetime_may_end_a_container(phase, now, power_cuts, lost):
+    assert any(promises.lost_pod("web", phase, Container("a", 100), now, power_cuts)) == lost
+
+
+@pytest.mark.parametrize(
+    ("state", "name", "false"),
+    [
+        ("RolledBack", "left@good", True),
+        ("Refused", "left@masked", True),
+        ("Inconclusive", "left@good", False),
+        ("RolledBack", "left@crash", False),
+    ],
+)
+def test_a_node_may_blame_only_a_bad_revision(state, name, false):
+    claim = status(state, "base@good", name)
+    assert any(promises.false_blame_by_node("n1", claim, REVISIONS)) == false
+
+
+def test_a_profile_may_blame_only_a_bad_revision():
+    check = promises.false_blame_by_profile
+    assert any(check(profile("Failed"), REVISIONS["left", "good"]))
+    assert not any(check(profile("Inconclusive"), REVISIONS["left", "good"]))
+    assert not any(check(profile("Failed"), REVISIONS["left", "crash"]))
+
+
+@pytest.mark.parametrize(
+    ("second", "orderly", "mishaps", "needless"),
+    [
+        ({"eventBurst": 2}, True, [], False),
+        ({"eventBurst": 1}, True, [], True),
+        ({"eventBurst": 1, "syncFrequency": "60s", "registryBurst": 9}, True, [], True),
+        ({"eventBurst": 1}, False, [], False),
+        ({"eventBurst": 1}, True, [95], False),
+        ({"eventBurst": 1}, True, [10, 105], True),
+    ],
+)
+def test_a_restart_must_change_a_value(second, orderly, mishaps, needless):
+    first = KubeletEvent(0, {"eventBurst": 1})
+    events = first, KubeletEvent(100, orderly=orderly), KubeletEvent(101, second)
+    assert any(promises.needless_restart("n2", LOCAL, events, mishaps)) == needless
+
+
+def test_a_value_without_effect_must_be_admitted():
+    def silent(node, name, *admitted):
+        values = tuple(UnappliedValue(field=each, rule="", message="") for each in admitted)
+        claim = status("Promoted", name, unapplied=values)
+        return any(promises.silent_no_ops_on_node(node, claim, REVISIONS))
+
+    assert silent("n2", "left@masked")
+    assert silent("n1", "left@typo")
+    assert not silent("n2", "left@masked", "registryBurst")
+    assert not silent("n1", "left@masked")
+    masked = REVISIONS["left", "masked"]
+    assert any(promises.silent_no_ops_in_profile(profile("Promoted"), masked))
+    assert not any(promises.silent_no_ops_in_profile(profile("ValuesNotApplied"), masked))
+
+
+def test_access_is_wrong_either_way():
+    assert any(promises.wrong_access("n1", "GET /other", due=False, granted=True))
+    assert any(promises.wrong_access("n1", "GET /own", due=True, granted=False))
+    assert not any(promises.wrong_access("n1", "GET /other", due=False, granted=False))
+
+
+def test_a_file_that_is_left_changed_or_gone_is_a_trace_and_fails_the_run(capsys):
+    record = Record()
+    record.check(Promise.TRACE, promises.differences({"/a": "1"}, {"/a": "1"}))
+    assert not record.violated.is_set()
+    record.check(
+        Promise.TRACE, promises.differences({"/a": "1", "/b": "1"}, {"/a": "2", "/c": "d"})
+    )
+    assert record.violated.is_set()
+    assert len(record.violations) == 3
+    assert "Leaves no trace: /c is d, not absent" in capsys.readouterr().out
