@@ -20,6 +20,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from kubedial import cli
 from kubedial.cli import main
 from kubedial.cli.completion import for_kubectl
 from kubedial.cli.options.habits import respelt
@@ -210,6 +211,36 @@ def test_an_oidc_token_from_the_kubeconfig_is_sent(server):
         "id-token"
         in run("audit", server.kubeconfig({"auth-provider": {"name": "gcp"}}), exits=2).stderr
     )
+
+
+@pytest.mark.parametrize("line", ["audit --as=me", "--as me status", "--as=you doctor --as=me"])
+def test_every_request_is_made_as_the_user_and_groups_that_are_named(server, line):
+    groups = ("--as-group=a", "--as-group=b")
+    CliRunner().invoke(main, [*line.split(), *groups, server.kubeconfig({"as": "other"})])
+    sent = [each.headers for each in server.asked]
+    assert {(h["Impersonate-User"], *h.get_all("Impersonate-Group")) for h in sent} == {
+        ("me", "a", "b")
+    }
+
+
+def test_an_impersonation_that_cannot_work_sends_nothing(server):
+    assert "Give --as" in run("audit", server.kubeconfig(), "--as-group=a", exits=2).stderr
+    assert "control" in run("audit", server.kubeconfig(), "--as=a\nb", exits=2).stderr
+    assert server.asked == []
+
+
+def test_no_command_connects_in_a_way_that_would_ignore_as():
+    sources = Path(cli.__file__).parent.rglob("*.py")
+    direct = [path.name for path in sources if "Client.connect(" in path.read_text()]
+    assert direct == [], "use kubedial.cli.options.cluster.connect"
+
+
+@pytest.mark.parametrize("columns", [50, 80])
+def test_a_table_is_folded_to_the_terminal_and_loses_no_word(columns):
+    words = ("explain", "evictionHard", "--", "--eviction-hard=memory.available<1Gi")
+    shown = STYLE.sub("", on_a_terminal(*words, columns=columns))
+    assert max(map(len, shown.splitlines())) <= columns
+    assert "".join(shown.split()) == "".join(run(*words).output.split())
 
 
 @pytest.mark.parametrize(

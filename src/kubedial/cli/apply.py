@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from kubedial.api.profile import PROFILES, KubeletProfile
-from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.plan import make_plan, print_plan
 from kubedial.cli.printing.following import follow, waiting_options
 from kubedial.cli.printing.terminal import confirm, print_note
@@ -45,7 +45,7 @@ def command(
       kubedial apply -f profiles/ --yes --timeout 2h
     """
     sources = read_profiles(files)
-    client = Client.connect(kubeconfig, context)
+    client = connect(kubeconfig, context)
     fleet, previews = make_plan(client, sources)
     print_plan(previews)
     if any(each.errors for each in previews):

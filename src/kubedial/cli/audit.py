@@ -12,7 +12,7 @@ import msgspec
 
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.options.cluster import cluster_options, connect, selector_option
 from kubedial.cli.options.output import output_option
 from kubedial.cli.options.releases import known_target
 from kubedial.cli.printing.audit_view import print_audit, print_comparison
@@ -96,7 +96,7 @@ def command(
     else:
         selector = selector or (before.selector if before else "")
         limits = Limits(concurrency=concurrency, per_second=qps)
-        audit = _take(Client.connect(kubeconfig, context), selector, target, limits)
+        audit = _take(connect(kubeconfig, context), selector, target, limits)
     if before and before.server != audit.server:
         print_note(f"{earlier} is of another cluster, {before.server}")
     comparison = compare(before, audit) if before else None

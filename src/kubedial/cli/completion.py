@@ -12,12 +12,12 @@ from click.shell_completion import CompletionItem, ShellComplete, get_completion
 from kubedial.api.core import NODES
 from kubedial.api.meta import Resource
 from kubedial.api.profile import PROFILES
+from kubedial.cli.options.cluster import connect
 from kubedial.engine.defaults import eviction_defaults
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES, schema_for
 from kubedial.errors import KubedialError
-from kubedial.kube.client import Client
 from kubedial.kube.kubeconfig import context_names
 
 _VARIABLE = "_KUBEDIAL_COMPLETE"
@@ -96,7 +96,8 @@ def _fields(ctx: click.Context, typed: str) -> list[str]:
 
 
 def _objects(resource: Resource[Any], ctx: click.Context, typed: str) -> list[str]:
-    client = Client.connect(_given(ctx, "kubeconfig"), _given(ctx, "context"), _PATIENCE_SECONDS)
+    with ctx.scope(cleanup=False):
+        client = connect(_given(ctx, "kubeconfig"), _given(ctx, "context"), _PATIENCE_SECONDS)
     return [each.metadata.name for each in client.list(resource).items]
 
 

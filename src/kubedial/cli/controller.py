@@ -7,10 +7,10 @@ import click
 
 from kubedial.api.manifests import METRICS_PORT
 from kubedial.api.profile import PROFILES
-from kubedial.cli.options.cluster import cluster_options, source_namespace_option
+from kubedial.cli.options.cluster import cluster_options, connect, source_namespace_option
 from kubedial.cli.options.logs import daemon_options, log_to_stderr
 from kubedial.controller.loop import Controller
-from kubedial.kube.client import Client, path_of
+from kubedial.kube.client import path_of
 from kubedial.telemetry.server import Address, serve
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def command(
       kubedial controller --kubeconfig ~/.kube/config
     """
     address = Address.parse(metrics_address)
-    client = Client.connect(kubeconfig, context)
+    client = connect(kubeconfig, context)
     # Fail now if it could never work. Outages after this point are waited out.
     client.request("GET", path_of(PROFILES, limit="1"))
     log_to_stderr(log_format)

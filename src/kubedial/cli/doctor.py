@@ -5,7 +5,7 @@ import itertools
 import click
 
 from kubedial.api.meta import clipped
-from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.options.cluster import cluster_options, connect, selector_option
 from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.terminal import print_data, printable, styled
 from kubedial.cli.printing.wording import print_wrapped
@@ -20,7 +20,6 @@ from kubedial.cli.reading.snapshot import (
 from kubedial.engine.words import listed
 from kubedial.errors import UsageError
 from kubedial.fleet.diagnosis import Diagnosis, diagnose
-from kubedial.kube.client import Client
 
 _COLOURS = {"blocked": "red", "warning": "yellow", "waiting": "cyan", "ok": "green"}
 _LONGEST_MESSAGE = 400
@@ -51,7 +50,7 @@ def command(
       kubedial doctor
       kubedial doctor dense --node worker-7
     """
-    client = Client.connect(kubeconfig, context)
+    client = connect(kubeconfig, context)
     fleet = read_fleet(client, with_history=True)
     if profile is not None and profile not in fleet.profiles:
         if profile in fleet.members:

@@ -8,7 +8,7 @@ import click
 
 from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.tables import NEEDS, dim, print_table, show
-from kubedial.cli.printing.terminal import print_data, printable, styled
+from kubedial.cli.printing.terminal import print_data, printable, styled, terminal_width
 from kubedial.cli.reading.inputs import InputCommand, InputOptions, input_options, node_options
 from kubedial.cli.reading.loading import load_input
 from kubedial.engine.explanation import Description, Explanation, Value, describe, explain
@@ -132,12 +132,17 @@ def _print_description(field: Description, release: str) -> None:
     _heading(f"{printable(field.name)} in kubelet {release}")
     rows = [
         ("Type", field.type),
-        *zip_longest(["Default"], textwrap.wrap(default, _TEXT_WIDTH), fillvalue=""),
+        *zip_longest(["Default"], _lines(default), fillvalue=""),
         ("Flag", field.flag or "none"),
         ("To change", NEEDS[field.needs]),
-        *(("", line) for line in textwrap.wrap(field.advice, _TEXT_WIDTH)),
+        *(("", line) for line in _lines(field.advice)),
     ]
     print_table([(dim(label), text) for label, text in rows], "  ")
+
+
+def _lines(text: str) -> list[str]:
+    """On a terminal, the table does the wrapping."""
+    return [text] if terminal_width() else textwrap.wrap(text, _TEXT_WIDTH)
 
 
 def _heading(text: str) -> None:

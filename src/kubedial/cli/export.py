@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.options.output import output_option
 from kubedial.cli.options.releases import refuse_release_option
 from kubedial.cli.printing.terminal import print_data, print_note, printable
@@ -30,7 +30,6 @@ from kubedial.engine.reading import DEFAULT_CONFIG, HEADER
 from kubedial.engine.validation import check, check_fragment
 from kubedial.engine.words import listed
 from kubedial.errors import KubedialError, UsageError
-from kubedial.kube.client import Client
 
 _FILE_NAMES = {
     "drop-in": "80-exported.conf",
@@ -107,7 +106,7 @@ def _subject(inputs: InputOptions, file: str | None, form: str, given: dict[str,
         raise UsageError("both --node and something else name the input", "Give one of the two.")
     if node is None and (file is not None or profile is None):
         return export_input.of_files(inputs, file, profile, form)
-    client = Client.connect(given["kubeconfig"], given["context"])
+    client = connect(given["kubeconfig"], given["context"])
     if node is None:
         return export_input.of_live_profile(client, profile, inputs, form)
     refuse_release_option()

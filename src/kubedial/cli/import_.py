@@ -7,7 +7,7 @@ import click
 from msgspec.structs import replace
 
 from kubedial.api.reading import profile_problems
-from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.options.output import output_option
 from kubedial.cli.options.releases import refuse_release_option
 from kubedial.cli.printing.terminal import print_data, print_note
@@ -80,7 +80,7 @@ def command(inputs: InputOptions, file: str | None, output: str, **given: Any) -
         proposals = _from_files(inputs, file, given["name"], target)
     else:
         refuse_release_option()
-        client = Client.connect(given["kubeconfig"], given["context"])
+        client = connect(given["kubeconfig"], given["context"])
         if node is None:
             proposals, unread = _from_cluster(client, given["name"], given["pool_label"])
         else:

@@ -7,7 +7,7 @@ import click
 
 from kubedial.api.core import PODS
 from kubedial.api.report import NODE_REPORTS
-from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.tables import NEEDS, dim, print_table, show
 from kubedial.cli.printing.terminal import print_data, printable, styled
@@ -62,7 +62,7 @@ def command(
       kubedial plan -f dense.yaml
     """
     profiles = read_profiles(files)
-    _, previews = make_plan(Client.connect(kubeconfig, context), profiles)
+    _, previews = make_plan(connect(kubeconfig, context), profiles)
     if output == "text":
         print_plan(previews)
     else:

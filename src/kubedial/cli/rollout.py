@@ -25,7 +25,7 @@ from kubedial.api.profile import (
     Reason,
 )
 from kubedial.api.rbac import MANAGED_SELECTOR
-from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.options.cluster import cluster_options, connect, selector_option
 from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.following import follow, waiting_options
 from kubedial.cli.printing.profile_view import print_view, profile_data
@@ -70,7 +70,7 @@ def _on_a_profile(name: str) -> Callable[[Callable[..., None]], click.Command]:
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
         def run(profile: str, kubeconfig: str | None, context: str | None, **options: Any) -> None:
-            client = Client.connect(kubeconfig, context)
+            client = connect(kubeconfig, context)
             function(client, read_profile(client, profile), **options)
 
         return command.command(name)(click.argument("profile")(cluster_options(run)))
@@ -316,7 +316,7 @@ def _set_freeze(
 ) -> None:
     if bool(nodes) + bool(selector) + fleet != 1:
         raise UsageError("name some nodes, or pass --all or -l", "Give one of the three.")
-    client = Client.connect(**cluster)
+    client = connect(**cluster)
     client.list(PROFILES)  # Says so if kubedial is not installed.
     if missing := [name for name in nodes if not name or client.find(NODES, name) is None]:
         raise no_such_node(missing[0])

@@ -8,7 +8,7 @@ import click
 
 from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
 from kubedial.api.profile import KubeletProfile, Reason
-from kubedial.cli.options.cluster import cluster_options, selector_option
+from kubedial.cli.options.cluster import cluster_options, connect, selector_option
 from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.profile_view import profile_data
 from kubedial.cli.printing.tables import dim, print_table
@@ -26,7 +26,6 @@ from kubedial.engine.words import listed
 from kubedial.fleet.goals import FLEET_FROZEN
 from kubedial.fleet.overview import NodeOverview, overview_of
 from kubedial.fleet.view import view_of
-from kubedial.kube.client import Client
 
 _MOST_ROWS = 8
 _MOST_NOTES = 4
@@ -67,7 +66,7 @@ def command(
       kubedial status worker-7
       kubedial status -l pool=dense --watch
     """
-    client = Client.connect(kubeconfig, context)
+    client = connect(kubeconfig, context)
 
     def look() -> _Status:
         fleet = read_fleet(client, with_history=False)

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from kubedial.api.profile import PROFILES
-from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.options.output import output_option
 from kubedial.cli.options.releases import known_target, note_if_unchecked, refuse_release_option
 from kubedial.cli.printing.terminal import print_data, print_note, styled
@@ -90,7 +90,7 @@ def command(
     target = known_target(Release.parse(to)) if to is not None else None
     if file is None and not inputs.names_layers:
         refuse_release_option()
-        results = _check_cluster(Client.connect(**cluster), node, target)
+        results = _check_cluster(connect(**cluster), node, target)
     elif node is not None:
         raise UsageError("both --node and a file or flag name the input", "Give one of the two.")
     else:

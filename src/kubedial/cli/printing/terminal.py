@@ -26,6 +26,15 @@ def styled(text: str, **style: Any) -> str:
     return text if os.environ.get("NO_COLOR") else click.style(text, **style)
 
 
+def terminal_width(*, err: bool = False) -> int | None:
+    """The columns that a line may fill. None for a pipe, where grep must find whole lines."""
+    if not (sys.stderr if err else sys.stdout).isatty():
+        return None
+    import shutil  # Slow to import.
+
+    return max(shutil.get_terminal_size().columns - 1, 40)
+
+
 def print_error(error: KubedialError) -> None:
     message = "\n".join(map(printable, error.message.split("\n")))
     click.echo(f"{styled('error:', fg='red', bold=True)} {message}", err=True)

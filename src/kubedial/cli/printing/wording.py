@@ -1,14 +1,12 @@
 """Sentences and states, as the commands that look at a fleet print them."""
 
-import shutil
-import sys
 import textwrap
 
 import click
 
 from kubedial.api.meta import clipped
 from kubedial.api.profile import Problem
-from kubedial.cli.printing.terminal import printable, styled
+from kubedial.cli.printing.terminal import printable, styled, terminal_width
 from kubedial.fleet.summary import nodes_of
 
 _COLOURS = {
@@ -34,11 +32,10 @@ def coloured(state: str) -> str:
 def print_wrapped(
     text: str, *, indent: int = 0, label: str = "", colour: str | None = None, err: bool = False
 ) -> None:
-    """Anyone's text after a label. It is wrapped only on a terminal, so that grep finds it."""
+    """Anyone's text after a label, wrapped to the terminal."""
     label = printable(label)
     line = f"{' ' * indent}{label} {printable(text)}" if label else " " * indent + printable(text)
-    if (sys.stderr if err else sys.stdout).isatty():
-        width = max(shutil.get_terminal_size().columns - 1, 40)
+    if width := terminal_width(err=err):
         line = textwrap.fill(
             line, width, subsequent_indent=" " * (indent + 2), break_on_hyphens=False
         )

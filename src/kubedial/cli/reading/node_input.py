@@ -6,16 +6,16 @@ from kubedial.api.core import NODES
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.report import NODE_REPORTS
 from kubedial.api.running import active_revisions
+from kubedial.cli.options.cluster import connect
 from kubedial.cli.reading.inputs import Input, NodeSource
 from kubedial.cli.reading.snapshot import no_such_node, read_history
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
 from kubedial.fleet.forecast import composition_of
-from kubedial.kube.client import Client
 
 
 def read_node(source: NodeSource) -> Input:
-    client, name = Client.connect(source.kubeconfig, source.context), source.name
+    client, name = connect(source.kubeconfig, source.context), source.name
     report, config = client.find(NODE_REPORTS, name), client.find(NODE_CONFIGS, name)
     if report is None and client.find(NODES, name) is None:
         raise no_such_node(name)
