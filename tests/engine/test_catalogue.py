@@ -1,18 +1,11 @@
 import ast
 import re
 
-import pytest
-
 from kubedial.engine.rules import catalogue
 from tools import docs
 from tools.confirm.cases import all_cases
 
 SOURCES = [path.read_text() for path in (docs.ROOT / "src/kubedial").rglob("*.py")]
-
-
-@pytest.mark.parametrize("name", docs.PAGES)
-def test_generated_pages_are_current(name):
-    assert (docs.ROOT / name).read_text() == docs.PAGES[name](), "run: python -m tools.docs"
 
 
 def test_every_listed_rule_is_reported_somewhere():

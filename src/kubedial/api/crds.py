@@ -3,7 +3,8 @@
 import ast
 import functools
 import inspect
-from collections.abc import Iterator
+import itertools
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -174,13 +175,21 @@ def _given(**values: object) -> Schema:
 def _descriptions(model: type) -> dict[str, str]:
     """The docstring under each field, inherited fields included."""
     ours = [cls for cls in reversed(model.__mro__) if cls.__module__.startswith("kubedial.")]
-    return {name: text for cls in ours for name, text in _field_docstrings(cls)}
+    return {name: text for cls in ours for name, text in docstrings_in(cls).items()}
 
 
-def _field_docstrings(cls: type) -> Iterator[tuple[str, str]]:
-    definition = ast.parse(inspect.getsource(cls)).body[0]
-    assert isinstance(definition, ast.ClassDef)
-    for pair in zip(definition.body, definition.body[1:], strict=False):
+def docstrings_in(scope: type | ModuleType) -> dict[str, str]:
+    """The string under each assignment of a class or module, which Python does not keep."""
+    body = ast.parse(inspect.getsource(scope)).body
+    if isinstance(scope, type):
+        assert isinstance(body[0], ast.ClassDef)
+        body = body[0].body
+    found = {}
+    for pair in itertools.pairwise(body):
         match pair:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(text))):
-                yield name, " ".join(text.split())
+            case (
+                ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]),
+                ast.Expr(ast.Constant(str(text))),
+            ):
+                found[name] = " ".join(text.split())
+    return found

@@ -25,7 +25,7 @@ from kubedial.api.meta import (
 from kubedial.engine.release import Release
 
 FREEZE_ANNOTATION = f"{GROUP}/freeze"
-"""Set to "true" on a Node, it keeps that node as it is."""
+"""Set to "true", it keeps a Node as it is. On kubedial's Namespace, it keeps every node."""
 
 AWAITING_TURN = "AwaitingTurn"
 """The reason with which a parked node says that it could go ahead now."""

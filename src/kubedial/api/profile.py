@@ -24,13 +24,19 @@ from kubedial.api.meta import (
 from kubedial.api.nodeconfig import AutoReserve, ConfigMapKey, FieldName, RuleIds
 
 FINALIZER = f"{GROUP}/revert"
+"""The finalizer that keeps a profile until its nodes have given up its values."""
 
 # Requests. Each names a revision, and so lapses when the spec moves on.
 PAUSE = f"{GROUP}/pause"
+"""On a profile, set to its revision: no further node starts."""
 APPROVE = f"{GROUP}/approve"
+"""On a profile, set to its revision: go past the canaries."""
 UNDO = f"{GROUP}/undo"
+"""On a profile, set to its revision: return to the completed revision before it."""
 RETRY = f"{GROUP}/retry"
+"""On a profile, set to REVISION/ANYTHING: each new value is one more try from the canary."""
 RESTART = f"{GROUP}/restart"
+"""On a profile, set to REVISION/ANYTHING: each new value activates others' edits on its nodes."""
 REQUESTS = (PAUSE, APPROVE, UNDO, RETRY, RESTART)
 
 CAP_ANNOTATION = f"{GROUP}/max-unavailable"
@@ -156,24 +162,43 @@ class Reason(StrEnum):
     """Of a profile's Ready, Stalled and Reconciling conditions."""
 
     PROMOTED = "Promoted"
+    """Ready: it is promoted on every selected node."""
     NO_NODES_SELECTED = "NoNodesSelected"
+    """Ready: there is nothing to do."""
     VALUES_NOT_APPLIED = "ValuesNotApplied"
+    """Ready: it is promoted, but some kubelet does not use a value."""
     CANARY = "Canary"
+    """Reconciling: the first nodes are trying it."""
     PROGRESSING = "Progressing"
+    """Reconciling: the other nodes are following."""
     AWAITING_APPROVAL = "AwaitingApproval"
+    """Reconciling: the canaries have passed, and it waits for `rollout approve`."""
     PAUSED = "Paused"
+    """Reconciling: it waits for `rollout resume`."""
     FROZEN = "Frozen"
+    """Reconciling: the fleet is frozen."""
     OUTSIDE_WINDOW = "OutsideWindow"
+    """Reconciling: it waits for one of its windows."""
     NODES_HELD = "NodesHeld"
+    """Reconciling: nodes that are held or frozen remain."""
     NODES_UNREACHABLE = "NodesUnreachable"
+    """Reconciling: nodes that are down or have no agent remain."""
     REMOVING = "Removing"
+    """Reconciling: it is being deleted, node by node."""
     ROLLING_BACK = "RollingBack"
+    """Reconciling: nodes are returning to the completed revision. After a failure, Stalled too."""
     FAILED = "Failed"
+    """Stalled: a node refused or undid it. Fix the spec, or retry."""
     INCONCLUSIVE = "Inconclusive"
+    """Stalled: a node gave no verdict. Look at that node, and retry."""
     INVALID_CONFIGURATION = "InvalidConfiguration"
+    """Stalled: it has an error, and reached no node."""
     SOURCE_UNAVAILABLE = "SourceUnavailable"
+    """Stalled: its ConfigMap cannot be read. Nodes keep what they have."""
     CONFLICT = "Conflict"
+    """Stalled and Conflicted: a profile of the same priority disagrees with it."""
     UNDONE = "Undone"
+    """Stalled: the operator undid this revision. Change the spec, or retry."""
 
 
 class NodeCounts(Model, frozen=True, kw_only=True):

@@ -7,20 +7,30 @@ from kubedial.engine.scalars import cpus_if_valid
 
 class NumaNode(msgspec.Struct, frozen=True, rename="camel"):
     id: int
+    """The kernel's number for it."""
     memory_bytes: int
+    """Its memory."""
 
 
 class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     online_cpus: str | None = None
     """As a CPU list, such as `0-7`."""
     sockets: int | None = None
+    """How many CPU packages there are."""
     numa_nodes: tuple[NumaNode, ...] | None = None
+    """The NUMA nodes."""
     memory_bytes: int | None = None
+    """The capacity of memory."""
     ephemeral_storage_bytes: int | None = None
+    """The capacity of the file system that holds the kubelet's folder."""
     max_pids: int | None = None
+    """How many processes the kernel allows."""
     swap_on: bool | None = None
+    """Whether any swap is turned on."""
     cgroup_version: int | None = None
+    """1 or 2."""
     runtime_cgroup_driver: str | None = None
+    """The container runtime's: systemd or cgroupfs."""
     runtime_reports_cgroup_driver: bool | None = None
     """Whether the runtime answers the CRI's RuntimeConfig call, which a newer kubelet obeys."""
     sysctls: dict[str, str] | None = None
@@ -32,9 +42,11 @@ class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, r
     cgroups: dict[str, bool] | None = None
     """Whether each cgroup that the configuration names exists."""
     pod_cidrs: tuple[str, ...] | None = None
+    """The Node's ranges of pod addresses."""
     cpu_manager_state: str | None = None
     """The text of the CPU manager's checkpoint; empty if there is none."""
     memory_manager_state: str | None = None
+    """The same for the memory manager."""
 
     @property
     def cpus(self) -> frozenset[int]:

@@ -10,10 +10,13 @@ from kubedial.fleet.members import Member
 from kubedial.fleet.steps import duration
 
 STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/kubedial"
+"""A taint to register a Node with. It is removed once the node has its profiles."""
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+"""The cluster autoscaler's annotation, which the controller sets on a Node during a trial."""
 CORDONED = f"{GROUP}/cordoned"
+"""On a Node: its cordon is the controller's, for a drain."""
 PINNED = f"{GROUP}/scale-down-disabled"
-"""Beside a mark, these two say that it is ours. PINNED holds the value that it replaced."""
+"""On a Node: the controller set the autoscaler's annotation. It holds the value from before."""
 
 
 def has_startup_taint(node: Node) -> bool:

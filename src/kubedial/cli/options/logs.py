@@ -51,6 +51,10 @@ def daemon_options(default_address: str) -> Callable[[CommandT], CommandT]:
         help="Where to serve /metrics, /healthz and /readyz, or off.",
     )
     logs = click.option(
-        "--log-format", type=click.Choice(["logfmt", "json"]), default="logfmt", show_default=True
+        "--log-format",
+        type=click.Choice(["logfmt", "json"]),
+        default="logfmt",
+        show_default=True,
+        help="How each line of the log is written.",
     )
     return lambda command: metrics(logs(command))

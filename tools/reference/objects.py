@@ -1,0 +1,93 @@
+"""The API: each kind's fields from its CRD, and the keys and reasons that the source defines."""
+
+import importlib
+import inspect
+import json
+import pkgutil
+import re
+from collections.abc import Iterator
+
+from kubedial import api
+from kubedial.api.crds import Schema, custom_resource_definitions, docstrings_in
+from kubedial.api.meta import API_VERSION, GROUP, NAMESPACE
+from kubedial.api.profile import Reason
+from kubedial.fleet import marks
+from tools.reference.markdown import notice, prose, table
+
+_INTRODUCTION = f"""\
+# API
+
+The objects of `{API_VERSION}`. `kubectl explain` gives the same texts, and `kubedial manifests`
+every limit. You write only [KubeletProfiles](../profiles.md). Each node has one object of each
+other kind, named after it and owned by its Node. `kubectl get kubedial -A` lists them all.
+"""
+_REASONS = """\
+## Reasons
+
+Of a profile's conditions. `Ready` is always present. `Reconciling` and `Stalled` are present while
+they hold, with the same reason. A node's states and reasons are [the agent's](../agent.md#states).
+"""
+_KEY = re.compile(r"[-a-z.]+\.io/[-a-z]+")
+
+
+def page() -> str:
+    reasons = docstrings_in(Reason)
+    parts = [
+        _INTRODUCTION,
+        *(part for each in custom_resource_definitions() for part in _kind(each["spec"])),
+        _REASONS,
+        table(("Reason", "Meaning"), ((f"`{r}`", prose(reasons[r.name])) for r in Reason)),
+        "## Annotations, labels, taints and finalizers\n",
+        table(("Key", "Meaning"), ((f"`{key}`", prose(text)) for key, text in sorted(_keys()))),
+    ]
+    return "\n".join([notice("src/kubedial/api"), *parts])
+
+
+def _kind(definition: Schema) -> Iterator[str]:
+    names, schema = definition["names"], definition["versions"][0]["schema"]["openAPIV3Schema"]
+    scope = "Cluster-scoped" if definition["scope"] == "Cluster" else f"In `{NAMESPACE}`"
+    yield f"## {names['kind']}\n"
+    yield f"{prose(schema['description'])}\n{scope}; `{names['shortNames'][0]}` for short.\n"
+    parts = {name: each for name, each in schema["properties"].items() if "properties" in each}
+    yield table(("Field", "Type", "Default", "Meaning"), _rows({"properties": parts}, "", {}))
+
+
+def _rows(schema: Schema, prefix: str, seen: dict[str, str]) -> Iterator[tuple[str, ...]]:
+    """`seen` has the path at which each set of fields was first spelt out."""
+    for name, field in schema["properties"].items():
+        inner, path = field.get("items", field), f"{prefix}{name}{'[]' * ('items' in field)}"
+        fields = inner.get("properties")
+        first = seen.setdefault(json.dumps(fields), path) if fields else path
+        meaning = prose(field.get("description", ""))
+        for rule in inner.get("x-kubernetes-validations", ()):
+            meaning += f" Rule: {prose(rule['message'])}."
+        if first != path:
+            meaning += f" Its fields are those of `{first}`."
+        default = "required" if name in schema.get("required", ()) else ""
+        if field.get("default"):
+            default = f"`{field['default']}`"
+        yield f"`{path}`", _type(inner), default, meaning.strip()
+        if fields and first == path:
+            yield from _rows(inner, f"{path}.", seen)
+
+
+def _type(schema: Schema) -> str:
+    if "enum" in schema:
+        return ", ".join(f"`{each}`" for each in schema["enum"])
+    if "additionalProperties" in schema:
+        return f"map of {_type(schema['additionalProperties'])}"
+    formats = {"date-time": "time", "byte": "base64"}
+    return formats.get(schema.get("format", "")) or schema.get("type") or "integer or string"
+
+
+def _keys() -> Iterator[tuple[str, str]]:
+    """Each constant that is a key of ours, and each other key that has a docstring."""
+    names = (f"{api.__name__}.{each.name}" for each in pkgutil.iter_modules(api.__path__))
+    for module in (*map(importlib.import_module, names), marks):
+        texts = docstrings_in(module)
+        for name in re.findall(r"(?m)^([A-Z_]+) = ", inspect.getsource(module)):
+            value = getattr(module, name)
+            for key in value if isinstance(value, dict) else [value]:
+                if isinstance(key, str) and _KEY.fullmatch(key) and (GROUP in key or name in texts):
+                    label = f"{key}: {value[key]}" if isinstance(value, dict) else key
+                    yield label, texts.get(name, "")
