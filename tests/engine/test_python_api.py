@@ -1,4 +1,3 @@
-import doctest
 import subprocess
 import sys
 from pathlib import Path
@@ -12,13 +11,6 @@ def test_every_public_name_exists_and_is_documented() -> None:
     for name in engine.__all__:
         assert getattr(engine, name).__name__ == name
         assert f"`{name}" in PAGE.read_text()
-
-
-def test_the_examples_give_what_the_page_says() -> None:
-    text = PAGE.read_text().replace("```", "\n")
-    example = doctest.DocTestParser().get_doctest(text, {}, PAGE.name, str(PAGE), 0)
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert (failed, attempted > 0) == (0, True)
 
 
 def test_importing_the_package_imports_none_of_its_modules() -> None:

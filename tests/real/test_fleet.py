@@ -6,17 +6,20 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from kubedial.api.core import NODES, PODS
 from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.api.profile import PROFILES
 from kubedial.fleet.marks import CORDONED, STARTUP_TAINT
 from kubedial.kube.mirror import Mirror
 from sandbox import Sandbox, product
 from sandbox.node import Node
 from sandbox.waiting import wait_for
 from tests.controller.harness import Installation, manifest
+from tests.docs import manual
 
 pytestmark = pytest.mark.real
 
@@ -71,6 +74,50 @@ def trials_at_once(fleet: Installation) -> Iterator[set[int]]:
     mirror.stop()
 
 
+def follow(fleet: Installation, folder: Path, page: list[manual.Block]) -> None:
+    """Save each file and type each command that the page shows. Progress is on stderr."""
+    wrong = []
+    for block in page:
+        if block.language == "yaml":
+            (folder / block.text.split()[1]).write_text(block.text)
+            continue
+        for step in manual.steps(block):
+            done = fleet.cluster.run("env", "-C", folder, "sh", "-c", step.command, check=False)
+            if not step.shows(done.stdout):
+                wrong.append(f"$ {step.command}\n{done.stdout}{done.stderr}")
+    assert not wrong, "\n".join(wrong)
+
+
+def test_the_first_rollout_goes_as_the_manual_shows(fleet: Installation, tmp_path: Path) -> None:
+    before, containers = starts(fleet), product.containers(fleet.cluster)
+    page = manual.blocks("yaml", "console", pages=[manual.ROOT / "docs/first-rollout.md"])
+    follow(fleet, tmp_path, page)
+    assert (since(before, fleet), values(fleet, "containerLogMaxSize")) == ([2] * 4, ["10Mi"] * 4)
+    assert product.containers(fleet.cluster) == containers
+
+
+def test_a_node_is_diagnosed_and_recovered_as_the_manual_shows(
+    fleet: Installation, tmp_path: Path
+) -> None:
+    page, node = [manual.ROOT / "docs/troubleshooting.md"], fleet.cluster.node("n1")
+    fleet.apply("gpu", 60)
+    fleet.await_state("gpu", "NoNodesSelected")
+    follow(fleet, tmp_path, manual.blocks("console", pages=page))
+    fleet.cluster.kubectl("label", "node", "n1", "pool=gpu")
+    fleet.await_state("gpu", "Promoted")
+
+    scripts = (block.text for block in manual.blocks("sh", pages=page))
+    recover, validate, resume = (text for text in scripts if text.startswith("kubedial"))
+    node.run("sh", "-ec", recover)
+    wait_for(lambda: fleet.cluster.configz("n1")["maxPods"] == 110, "the local configuration")
+    assert "passes" in node.run("sh", "-ec", validate).stdout
+    fleet.cluster.kubectl("delete", "kp", "gpu", "--wait=false")
+    node.run("sh", "-ec", resume)
+    wait_for(lambda: fleet.client.find(PROFILES, "gpu") is None, "the profile to go")
+    assert fleet.cluster.configz("n1")["maxPods"] == 110
+    fleet.cluster.kubectl("label", "node", "n1", "pool-")
+
+
 def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Installation) -> None:
     before, rollout = starts(fleet), {"maxUnavailable": 2}
     with trials_at_once(fleet) as seen:
@@ -78,7 +125,10 @@ def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Insta
             manifest("dense", 150, rollout=rollout, **EVERY_NODE),
             manifest("pids", config={"podPidsLimit": 4096}, rollout=rollout, **EVERY_NODE),
         )
-        wait_for(lambda: fleet.config("n3").spec.assignment, "the rollouts to pass their canaries")
+        wait_for(
+            lambda: fleet.config("n3").spec.assignment.revisions,
+            "the rollouts to pass their canaries",
+        )
         fleet.controller.kill()
         fleet.controller = product.start_controller(fleet.cluster)
         fleet.await_state("dense", "Promoted")
