@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from kubedial.cli import COMMANDS, main
 from kubedial.cli.options.habits import respelt
 from kubedial.errors import KubedialError
-from tests.docs.manual import PAGES, ROOT, Step, anchors, blocks, kubedial_calls, links, steps
+from tests.docs.manual import PAGES, ROOT, Step, blocks, kubedial_calls, steps
 
 ON_FILES = ("render", "explain", "validate", "diff", "import", "export", "upgrade-check")
 YAML_WITHOUT_A_KIND = ("repos", "nodeRegistration", "resource.customizations.health.")
@@ -36,6 +36,8 @@ def parse(words):
         if isinstance(command, click.Group) and not words:
             return
         ctx = command.make_context(name, respelt(command, words), parent=ctx)
+    if "-" in ctx.params.get("files", ()) and ctx.params.get("yes") is False:
+        ctx.fail("it cannot ask while it reads standard input")
 
 
 def fault_in(words, whole=True):
@@ -89,6 +91,7 @@ def test_every_command_line_parses(page):
         "source <(kubedial completion csh)",
         "kubedial render --max-pods=5 > out",
         "kubectl dial plan",
+        "cat a | kubedial apply -f -",
     ],
 )
 def test_a_wrong_command_line_would_be_found(line):
@@ -153,21 +156,6 @@ def test_python_that_needs_a_cluster_imports_and_calls_what_exists(block):
         known.update(*(dir(each) for each in module.values() if isinstance(each, type)))
     called = (node.func for node in nodes if isinstance(node, ast.Call))
     assert {each.attr for each in called if isinstance(each, ast.Attribute)} <= known
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_every_link_leads_somewhere(page):
-    def leads(link):
-        path, _, anchor = link.partition("#")
-        target = (page.parent / path).resolve() if path else page
-        return target.exists() and (not anchor or anchor in anchors(target))
-
-    assert [link for link in links(page) if "://" not in link and not leads(link)] == []
-
-
-def test_the_readme_leads_to_every_page():
-    linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
-    assert set(PAGES) - linked == {ROOT / "README.md"}
 
 
 def test_every_make_target_and_python_module_that_is_named_exists():

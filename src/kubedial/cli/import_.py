@@ -61,7 +61,7 @@ def command(inputs: InputOptions, file: str | None, output: str, **given: Any) -
     \b
     Examples:
       kubedial import --all-nodes > profiles.yaml
-      kubedial import --node worker-7 | kubedial apply -f -
+      kubedial import --node worker-7 | kubedial apply --yes -f -
       kubedial import kubeadm.yaml --patches patches --node-selector pool=dense
       kubedial import --flags-file /etc/default/kubelet --node-names worker-7
     """

@@ -1,5 +1,6 @@
 """`kubedial manifests`: what a cluster needs, ready for kubectl apply."""
 
+from kubedial.cli.options.output import output_option
 import click
 
 from kubedial.api.manifests import manifests
@@ -13,7 +14,7 @@ from kubedial.errors import UsageError
 @click.option("--image", metavar="IMAGE", help="Your image of kubedial.")
 @click.option("--agents", is_flag=True, help="Add a DaemonSet that installs each node's agent.")
 @click.option("--no-controller", is_flag=True, help="Leave the Deployment out.")
-@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
+@output_option("yaml", "json")
 @source_namespace_option
 def command(
     image: str | None,

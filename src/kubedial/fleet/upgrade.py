@@ -171,7 +171,7 @@ def _lost(change: Change) -> Issue:
         message=f"{name} goes from {_spelt(change.before)} to {_spelt(change.after)} "
         f"when kubeadm rewrites {KUBEADM_FILE}",
         fix="To keep it, give kubeadm the node's --patches again, or adopt it: "
-        "kubedial import --node NAME | kubedial apply -f -",
+        "kubedial import --node NAME | kubedial apply --yes -f -",
     )
 
 
