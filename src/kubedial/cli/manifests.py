@@ -1,10 +1,10 @@
 """`kubedial manifests`: what a cluster needs, ready for kubectl apply."""
 
-from kubedial.cli.options.output import output_option
 import click
 
 from kubedial.api.manifests import manifests
 from kubedial.cli.options.cluster import source_namespace_option
+from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.terminal import print_data
 from kubedial.engine.emit import to_yaml
 from kubedial.errors import UsageError

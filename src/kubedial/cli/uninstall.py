@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from kubedial.api.nodeconfig import LOCAL
-from kubedial.cli.options.cluster import cluster_options
+from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.printing.following import follow
 from kubedial.cli.printing.terminal import confirm, printable
 from kubedial.cli.reading.snapshot import (
@@ -49,7 +49,7 @@ def command(
       kubedial uninstall --keep-settings
       kubedial uninstall --node worker-7
     """
-    client = Client.connect(kubeconfig, context)
+    client = connect(kubeconfig, context)
     try:
         fleet = read_fleet(client, with_history=False)
     except NotInstalledError:
