@@ -48,10 +48,10 @@ def ask(kubelet: Path, layers: Layers) -> Verdict:
         root = Path(folder)
         arguments = [*_write(layers, root / "host"), *layers.flags]
         added: tuple[str, ...] = OWN_FLAGS
-        log = _run(kubelet, [*arguments, *added], root)
+        log = log_of(kubelet, [*arguments, *added], root)
         if _KEY_FILE_MISSING.search(log):
             added += _WITHOUT_KEY_FILES
-            log = _run(kubelet, [*arguments, *added], root)
+            log = log_of(kubelet, [*arguments, *added], root)
         log = log.replace(f"{root}/host", "").replace(str(_certificates()), "/var/lib/kubelet/pki")
     dump = _DUMP.search(log)
     if dump and _STOPPED_AT_LOCK in log:
@@ -92,7 +92,7 @@ def _certificates() -> Path:
     return Path(_certificate_folders[0].name)
 
 
-def _run(kubelet: Path, arguments: list[str], root: Path) -> str:
+def log_of(kubelet: Path, arguments: list[str], root: Path) -> str:
     if "--" in arguments:
         raise ValueError("`--` would hide the flag that keeps the kubelet from starting")
     stop = [

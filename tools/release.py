@@ -119,7 +119,7 @@ def _set_gates(kubelet: Path, names: Iterable[str], value: bool) -> str:
     gates = ",".join(f"{name}={value}" for name in names)
     # A verdict has only the error, and a gate's stage is in the warnings before it.
     with tempfile.TemporaryDirectory() as folder:
-        return oracle._run(kubelet, [f"--feature-gates={gates}"], Path(folder))
+        return oracle.log_of(kubelet, [f"--feature-gates={gates}"], Path(folder))
 
 
 def _step(stage: str, default: bool | None, locked: bool) -> str:

@@ -9,9 +9,10 @@ import pytest
 from kubedial.api.core import Node
 from kubedial.api.profile import KubeletProfile
 from kubedial.engine import DropInFolder, File, Layers, Release, diff
+from kubedial.engine.kubeadm.writing import KUBEADM_FILE
 from kubedial.engine.reading import HEADER
 from kubedial.fleet import importing, upgrade
-from kubedial.fleet.kubelets import KUBEADM_CONFIG_MAP, KUBEADM_FILE, Kubelet, from_configz
+from kubedial.fleet.kubelets import KUBEADM_CONFIG_MAP, Kubelet, from_configz
 from kubedial.fleet.revisions import rejections, revision_of
 
 CHOICES = [

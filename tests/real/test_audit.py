@@ -18,6 +18,7 @@ from click.testing import CliRunner
 from benchmarks import kubelets
 from kubedial.cli import main
 from sandbox import Sandbox, product, wait_for
+from tests.docs import manual
 
 pytestmark = pytest.mark.real
 
@@ -80,6 +81,9 @@ def test_with_nothing_installed_it_finds_one_edited_node_and_its_field(cluster):
         {"nodes": ["new"], "differences": change}
     ]
     assert "from A: maxPods 110 -> 77" in cluster.run("kubectl", "dial", "audit").stdout
+    (example,) = manual.steps(*manual.blocks("console", pages=[manual.ROOT / "docs/audit.md"]))
+    shown = cluster.run("sh", "-c", example.command).stdout
+    assert example.shows(shown.replace(found["server"], "https://127.0.0.1:33889")), shown
     assert "Usage: kubectl dial audit" in cluster.kubectl("dial", "audit", "--help")
 
 

@@ -8,8 +8,9 @@ import msgspec
 
 from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.cli.options.cluster import cluster_options, connect
+from kubedial.cli.options.waiting import waiting_options
 from kubedial.cli.plan import make_plan, print_plan
-from kubedial.cli.printing.following import follow, waiting_options
+from kubedial.cli.printing.following import follow
 from kubedial.cli.printing.terminal import confirm, print_note
 from kubedial.cli.reading.profile_files import ProfileFile, files_option, read_profiles
 from kubedial.cli.reading.snapshot import NO_CONTROLLER, controller_is_running

@@ -5,7 +5,6 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -27,11 +26,11 @@ from kubedial.api.profile import (
 from kubedial.api.rbac import MANAGED_SELECTOR
 from kubedial.cli.options.cluster import cluster_options, connect, selector_option
 from kubedial.cli.options.output import output_option
-from kubedial.cli.printing.following import follow, waiting_options
+from kubedial.cli.options.waiting import waiting_options
+from kubedial.cli.printing.following import follow
+from kubedial.cli.printing.history_view import print_history
 from kubedial.cli.printing.profile_view import print_view, profile_data
-from kubedial.cli.printing.tables import dim, print_table, show
-from kubedial.cli.printing.terminal import print_data, print_note, printable
-from kubedial.cli.printing.wording import spoken_duration
+from kubedial.cli.printing.terminal import print_data, print_note
 from kubedial.cli.reading.snapshot import (
     NO_CONTROLLER,
     controller_is_running,
@@ -39,8 +38,6 @@ from kubedial.cli.reading.snapshot import (
     no_such_node,
     read_profile,
 )
-from kubedial.engine.dropin import flatten
-from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.redaction import redact
 from kubedial.engine.words import listed
 from kubedial.errors import KubedialError, UsageError
@@ -152,13 +149,8 @@ def history(client: Client, profile: KubeletProfile, output: str) -> None:
     entries = [_entry(each, profile, nodes[each.data.revision]) for each in stored]
     if output != "text":
         print_data({"profile": name, "revisions": entries}, output)
-        return
-    rows = [tuple(map(dim, ("#", "REVISION", "AGE", "NODES", "STATE", "CHANGES")))]
-    for before, entry in zip([None, *entries], entries, strict=False):
-        age = spoken_duration((datetime.now(UTC) - entry["created"]).total_seconds())
-        cells = (entry["number"], entry["revision"], age, entry["nodes"], entry["state"])
-        rows.append((*(printable(str(cell)) for cell in cells), _changes(before, entry)))
-    print_table(rows)
+    else:
+        print_history(entries)
 
 
 def _entry(stored: StoredRevision, profile: KubeletProfile, nodes: int) -> dict[str, Any]:
@@ -177,16 +169,6 @@ def _entry(stored: StoredRevision, profile: KubeletProfile, nodes: int) -> dict[
         "autoReserve": list(revision.auto_reserve),
         "config": redact(json.loads(revision.content)),
     }
-
-
-def _changes(before: dict[str, Any] | None, after: dict[str, Any]) -> str:
-    def values(entry: dict[str, Any]) -> dict[str, Any]:
-        own = {key: entry[key] for key in ("priority", "autoReserve") if entry[key]}
-        return own | {format_path(path): value for path, value in flatten(entry["config"]).items()}
-
-    old, new = values(before) if before else {}, values(after)
-    changed = [f"{printable(k)}={show(v)}" for k, v in new.items() if k not in old or old[k] != v]
-    return listed([*changed, *(f"-{printable(key)}" for key in old if key not in new)], 3)
 
 
 @_on_a_profile("pause")

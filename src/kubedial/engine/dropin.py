@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, TypeAlias
 
 import msgspec
@@ -10,6 +10,7 @@ import msgspec
 from kubedial.engine.effective import Effective, Setting
 from kubedial.engine.emit import to_yaml
 from kubedial.engine.facts import HostFacts
+from kubedial.engine.fieldpaths import leaves
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.reading import HEADER
@@ -97,15 +98,7 @@ def _is_path(path: FieldPath) -> bool:
 
 def flatten(config: Mapping[str, Any]) -> Values:
     """The values of a partial configuration. Its header and its empty maps set nothing."""
-    return dict(_leaves({key: config[key] for key in config if key not in HEADER}, ()))
-
-
-def _leaves(mapping: Mapping[str, Any], parent: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
-    for key, value in mapping.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, (*parent, key))
-        else:
-            yield (*parent, key), value
+    return dict(leaves({key: config[key] for key in config if key not in HEADER}))
 
 
 def nest(values: Values) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import msgspec
 from kubedial.engine import defaults, diagnoses
 from kubedial.engine.draft import ZEROS
 from kubedial.engine.effective import Effective, Setting
-from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.fieldpaths import format_path, leaves
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.kubeadm.patchfiles import read_patch_folder
 from kubedial.engine.layers import DropInFolder, Layers, Skipped
@@ -68,7 +68,7 @@ def explain(layers: Layers, effective: Effective, path: FieldPath = ()) -> Expla
 
 def _values(effective: Effective, asked: FieldPath) -> list[tuple[FieldPath, Value]]:
     history: dict[FieldPath, tuple[Setting, ...]] = {
-        path: (Setting(value, defaults.DEFAULT),) for path, value in _leaves(effective.values)
+        path: (Setting(value, defaults.DEFAULT),) for path, value in leaves(effective.values)
     }
     if asked[:1] == ("featureGates",) and asked[-1] in effective.gates:
         history[asked] = (_unnamed_gate(effective, asked[-1]),)
@@ -95,14 +95,6 @@ def _unnamed_gate(effective: Effective, name: str) -> Setting:
     gate = schema_for(effective.release).gates[name]
     origin = effective.origin("featureGates", f"All{gate.stage.title()}")
     return Setting(effective.gates[name], origin or defaults.DEFAULT)
-
-
-def _leaves(values: dict[str, Any], parent: FieldPath = ()) -> list[tuple[FieldPath, Any]]:
-    leaves = []
-    for key, value in values.items():
-        path = (*parent, key)
-        leaves += _leaves(value, path) if isinstance(value, dict) else [(path, value)]
-    return leaves
 
 
 def describe(schema: Schema, path: FieldPath) -> Description:

@@ -10,6 +10,7 @@ import msgspec
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
+from kubedial.engine.names import dotted_sysctl
 from kubedial.engine.release import Release
 from kubedial.engine.scalars import cpus_if_valid, parse_quantity
 
@@ -173,7 +174,7 @@ def _thresholds_crossed(
 
 
 def _sysctls_forbidden(after: Effective, occupancy: Occupancy) -> Iterator[Harm]:
-    patterns = [_dotted(each) for each in after.get("allowedUnsafeSysctls", default=())]
+    patterns = [dotted_sysctl(each) for each in after.get("allowedUnsafeSysctls", default=())]
 
     def allowed(name: str) -> bool:
         safe = name in _SAFE_SYSCTLS and _SAFE_SYSCTLS[name] <= after.release
@@ -182,17 +183,11 @@ def _sysctls_forbidden(after: Effective, occupancy: Occupancy) -> Iterator[Harm]
         )
 
     forbidden = {
-        name for pod in occupancy.pods for name in pod.sysctls if not allowed(_dotted(name))
+        name for pod in occupancy.pods for name in pod.sysctls if not allowed(dotted_sysctl(name))
     }
     pods = (pod for pod in occupancy.pods if forbidden.intersection(pod.sysctls))
     message = f"allowedUnsafeSysctls would not allow {', '.join(sorted(forbidden))}"
     return _to(pods, "pod-sysctls", ("allowedUnsafeSysctls",), message)
-
-
-def _dotted(sysctl: str) -> str:
-    """A sysctl may be spelt with slashes, and then a dot is part of a name."""
-    by_slashes = "/" in sysctl.partition(".")[0]
-    return sysctl.translate(str.maketrans("./", "/.")) if by_slashes else sysctl
 
 
 def _static_pods_moved(

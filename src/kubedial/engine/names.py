@@ -32,3 +32,8 @@ def is_ip_address(text: str) -> bool:
     except ValueError:
         return False
     return "%" not in text
+
+
+def dotted_sysctl(sysctl: str) -> str:
+    """A name whose first separator is a slash has dots and slashes the other way round."""
+    return sysctl.translate(str.maketrans("./", "/.")) if re.match(r"[^.]*/", sysctl) else sysctl

@@ -16,7 +16,7 @@ from kubedial.engine.defaults import eviction_defaults
 from kubedial.engine.dropin import Values, flatten, nest
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.kubeadm.writing import NO_PATCHES, SOCKET
+from kubedial.engine.kubeadm.writing import KUBEADM_FILE, NO_PATCHES, SOCKET
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loading import load_best_effort
 from kubedial.engine.reading import HEADER
@@ -26,7 +26,6 @@ from kubedial.errors import KubedialError
 from kubedial.fleet.forecast import kind_of
 
 CONFIGZ = "/configz"
-KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
 KUBEADM_CONFIG_MAP = "ConfigMap kubelet-config"
 """As the path of the file that holds its content."""
 

@@ -13,11 +13,12 @@ from kubedial.engine.dropin import DROP_IN_NAME
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
+from kubedial.engine.kubeadm.writing import KUBEADM_FILE
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loading import load_best_effort
 from kubedial.engine.release import Release
 from kubedial.engine.validation import validate
-from kubedial.fleet.kubelets import CONFIGZ, KUBEADM_CONFIG_MAP, KUBEADM_FILE, Kubelet
+from kubedial.fleet.kubelets import CONFIGZ, KUBEADM_CONFIG_MAP, Kubelet
 from kubedial.fleet.selection import in_range
 
 Outcome = Literal["Breaks", "Lost", "Changes", "Warns", "GateChanges"]

@@ -11,6 +11,7 @@ from kubedial.api.meta import clipped
 from kubedial.engine.effective import Effective, LoadError
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Origin
+from kubedial.engine.kubeadm.writing import KUBEADM_FILE
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loading import load
 from kubedial.engine.release import Release
@@ -28,7 +29,6 @@ from kubedial.survey.settings import (
     settings_from,
 )
 
-_KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
 _LONGEST_MESSAGE = 400
 _FIXES = {
     "Forbidden": "Ask for `get` on nodes/proxy. Mind that it also lets you run commands in pods.",
@@ -196,7 +196,7 @@ class Surveyor:
         if release != running.release:
             concerns.append(_unknown_release(release, running.release))
         if kubeadm:
-            path = disk.layers.config.path if disk and disk.layers.config else _KUBEADM_FILE
+            path = disk.layers.config.path if disk and disk.layers.config else KUBEADM_FILE
             concerns += upgrades.unlike_kubeadm(settings, kubeadm, reported, path)
         if self._target and linux:
             layers = disk.layers if disk else None
@@ -219,7 +219,7 @@ class Surveyor:
 
     def _kubeadm_settings(self, release: Release) -> Settings | None:
         if self._kubeadm_text is not None and release not in self._kubeadm:
-            layers = Layers(config=File(_KUBEADM_FILE, self._kubeadm_text.encode()))
+            layers = Layers(config=File(KUBEADM_FILE, self._kubeadm_text.encode()))
             try:
                 # Whatever the ConfigMap says, kubeadm writes this.
                 values = load(layers, nearest_known(release)).values | {"rotateCertificates": True}

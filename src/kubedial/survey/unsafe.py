@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from kubedial.engine.defaults import eviction_defaults
 from kubedial.engine.effective import Effective
+from kubedial.engine.rules.eviction import DISABLED
 from kubedial.engine.rules.host import pod_addresses
 from kubedial.engine.rules.wording import joined
 from kubedial.survey.audit import Concern
-
-_SWITCHED_OFF = ("0%", "100%")
 
 
 def open_doors(running: Effective) -> Iterator[Concern]:
@@ -59,7 +58,7 @@ def unprotected(running: Effective) -> Iterator[Concern]:
             message=f"no hard eviction threshold for {joined(missing)}",
             fix=f"Setting one threshold drops the others' defaults. Add {wanted}.",
         )
-    if thresholds.get("memory.available") in _SWITCHED_OFF:
+    if thresholds.get("memory.available") in DISABLED:
         yield Concern(
             rule="memory-eviction-off",
             field="evictionHard.memory.available",

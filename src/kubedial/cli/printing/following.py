@@ -14,7 +14,6 @@ from kubedial.cli.printing.profile_view import print_view
 from kubedial.cli.printing.terminal import print_note, printable
 from kubedial.cli.printing.wording import spoken_duration
 from kubedial.cli.reading.snapshot import NO_CONTROLLER, START_CONTROLLER, read_lease
-from kubedial.engine.scalars import SECOND, parse_duration
 from kubedial.errors import KubedialError
 from kubedial.fleet.view import View, view_of
 from kubedial.kube.client import Client
@@ -28,27 +27,6 @@ _OUTAGE_SECONDS = 120
 # A kubelet that has just started may say NotReady for one round of its status, which is 10 s.
 _GRACE_SECONDS = 12
 _LEFT_BEHIND = (Reason.NODES_HELD, Reason.NODES_UNREACHABLE)
-
-
-def _seconds(text: str) -> float:
-    try:
-        return parse_duration(text) / SECOND
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a duration. Write it as 90s or 10m.") from None
-
-
-def waiting_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the parameters `wait` and `timeout`."""
-    wait = click.option(
-        "--wait/--no-wait", "-w", "--watch", default=True, help="Follow the rollout to its end."
-    )
-    timeout = click.option(
-        "--timeout",
-        type=_seconds,
-        metavar="DURATION",
-        help="Stop following after this long, and exit with 1.",
-    )
-    return wait(timeout(command))
 
 
 def follow(

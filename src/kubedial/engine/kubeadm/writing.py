@@ -21,6 +21,7 @@ from kubedial.engine.release import Release
 from kubedial.engine.schema import Schema
 
 KUBEADM = Origin("default", "kubeadm")
+KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
 NO_PATCHES = DropInFolder("patches")
 """As `Layers.patches`: kubeadm writes the file, but has nothing to apply to it."""
 INSTANCE_CONFIG_SINCE = Release(1, 34)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from kubedial.engine.names import TAINT_EFFECTS, is_label_value, is_qualified_name
+from kubedial.engine.names import TAINT_EFFECTS, dotted_sysctl, is_label_value, is_qualified_name
 from kubedial.engine.rules.subject import Problem, Problems, Subject
 from kubedial.engine.rules.wording import choose, quote
 
@@ -59,11 +59,6 @@ def _taint(taint: dict[str, Any]) -> Problems:
         yield problem("has timeAdded, which only the cluster may set", "Remove timeAdded.")
 
 
-def _dotted(sysctl: str) -> str:
-    """A name whose first separator is a slash has dots and slashes the other way round."""
-    return sysctl.translate(str.maketrans("./", "/.")) if re.match(r"[^.]*/", sysctl) else sysctl
-
-
 def _sysctl(config: Subject, field: str, name: str, grammar: str) -> Problems:
     namespaced = _NAMESPACED + (f"|{_NAMESPACED_FROM_1_37}" if config.within("1.37-") else "")
     if len(name) > _LONGEST_SYSCTL or not re.fullmatch(grammar, name):
@@ -73,7 +68,7 @@ def _sysctl(config: Subject, field: str, name: str, grammar: str) -> Problems:
             f"{field} has {quote(name)}, which is not a sysctl's name",
             "Give one name in each entry, in lower case, as in net.core.somaxconn.",
         )
-    elif not re.fullmatch(namespaced, _dotted(name).removesuffix("*")):
+    elif not re.fullmatch(namespaced, dotted_sysctl(name).removesuffix("*")):
         yield Problem(
             "sysctl-invalid",
             (field,),
@@ -87,10 +82,10 @@ def _default_sysctls(config: Subject) -> Problems:
     seen = set()
     for name in config["defaultPodSysctls"] or ():
         yield from _sysctl(config, "defaultPodSysctls", name, _SYSCTL_NAME)
-        if _dotted(name) in seen:
-            message = f"defaultPodSysctls has {quote(_dotted(name))} in two spellings"
+        if dotted_sysctl(name) in seen:
+            message = f"defaultPodSysctls has {quote(dotted_sysctl(name))} in two spellings"
             yield Problem("sysctl-invalid", ("defaultPodSysctls",), message, "Keep one.")
-        seen.add(_dotted(name))
+        seen.add(dotted_sysctl(name))
 
 
 def _image_pattern(config: Subject, pattern: str) -> Problems:
