@@ -76,6 +76,8 @@ class Resource(msgspec.Struct, Generic[ObjectT], frozen=True):
     model: type[ObjectT]
     namespace: str = ""
     """Empty for a cluster-scoped kind, or for all namespaces."""
+    status_by_node: bool = False
+    """A node writes the status, so one that does not fit the model is read as none."""
 
     def within(self, namespace: str) -> "Resource[ObjectT]":
         return msgspec.structs.replace(self, namespace=namespace)

@@ -60,6 +60,7 @@ MAX_LISTED = 32
 
 AssignmentName = Annotated[str, Meta(max_length=MAX_REVISIONS * 320)]
 FieldName = Annotated[str, Meta(max_length=512)]
+Instant = Annotated[datetime, Meta(tz=True)]
 AutoReserve = Annotated[tuple[Literal["cpu", "memory"], ...], Meta(max_length=2)]
 StepRole = Literal["Canary", "Batch", "Join", "Return", "Parting"]
 RuleIds = Annotated[tuple[Word, ...], Meta(max_length=64)]
@@ -329,9 +330,9 @@ class Drift(Model, frozen=True, kw_only=True):
 
 
 class TrialStatus(Model, frozen=True, kw_only=True):
-    started_at: datetime
+    started_at: Instant
     """When the trial began."""
-    ends_at: datetime | None = None
+    ends_at: Instant | None = None
     """When it will be promoted if it stays healthy. Absent while the clock is stopped."""
 
 
@@ -375,5 +376,10 @@ class NodeKubeletConfig(Object, frozen=True, kw_only=True):
 
 
 NODE_CONFIGS = Resource(
-    API_VERSION, "NodeKubeletConfig", "nodekubeletconfigs", NodeKubeletConfig, NAMESPACE
+    API_VERSION,
+    "NodeKubeletConfig",
+    "nodekubeletconfigs",
+    NodeKubeletConfig,
+    NAMESPACE,
+    status_by_node=True,
 )

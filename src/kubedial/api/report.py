@@ -2,15 +2,20 @@
 
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta
 
 from kubedial.api.meta import API_VERSION, NAMESPACE, Message, Model, Object, Resource, Word
+from kubedial.engine.documents import has_more_values_than
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.layers import DropInFolder, File, Layers, Skipped
 from kubedial.engine.policy import Policy
 
 MAX_REPORTED_BYTES = 256 * 1024
 """A node whose layers are larger than this reports a `problem` in their place."""
+
+_MAX_VALUES = 4096
+"""In all of a node's files, with their aliases spelt out. kubeadm writes about a hundred."""
 
 
 class ReportedFile(Model, frozen=True, kw_only=True):
@@ -103,7 +108,27 @@ class NodeKubeletReport(Object, frozen=True, kw_only=True):
     status: Report = Report()
     """What the node's agent reports."""
 
+    def __post_init__(self) -> None:
+        # Readers go through every node's report, so one node must not keep them busy for long.
+        if excess := _excess(self.status):
+            msgspec.structs.force_setattr(self, "status", Report(problem=f"its report {excess}"))
+
+
+def _excess(report: Report) -> str:
+    if len(msgspec.json.encode(report)) > 2 * MAX_REPORTED_BYTES:
+        return f"is larger than {2 * MAX_REPORTED_BYTES // 1024} KiB"
+    layers = report.layers.layers() if report.layers else Layers()
+    files = filter(None, (layers.config, *(layers.drop_ins.files if layers.drop_ins else ())))
+    if has_more_values_than(_MAX_VALUES, list(files)):
+        return f"holds more than {_MAX_VALUES} values"
+    return ""
+
 
 NODE_REPORTS = Resource(
-    API_VERSION, "NodeKubeletReport", "nodekubeletreports", NodeKubeletReport, NAMESPACE
+    API_VERSION,
+    "NodeKubeletReport",
+    "nodekubeletreports",
+    NodeKubeletReport,
+    NAMESPACE,
+    status_by_node=True,
 )

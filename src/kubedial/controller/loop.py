@@ -142,10 +142,16 @@ class _Term:
         self.problem = "" if fleet else _NOT_CURRENT
         if fleet is None:
             return float("inf")
+        hopeless = self._writer.hopeless(requests.ASSIGN)
+        fleet = replace(fleet, unwritable={name: each.error for name, each in hopeless.items()})
         decided = self._decide(fleet)
         writes = list(self._writes(decided, fleet))
         cost = time.thread_time() - cpu
         waits = [self._writer.carry_out(writes)]
+        # Those that have only just become hopeless have made way for others.
+        if self._writer.hopeless(requests.ASSIGN).keys() - hopeless.keys():
+            waits.append(0)
+        waits += [each.until - time.monotonic() for each in hopeless.values()]
         self._metrics.fleet = fleet
         self._metrics.passes.observe(time.monotonic() - began)
         if decided.wake_at:

@@ -18,12 +18,14 @@ from kubedial.fleet.planner import Plan
 from kubedial.kube.client import Client
 from kubedial.kube.events import Event, Recorder, Subject
 
+ASSIGN = "assign to"
+
 
 def node_writes(client: Client, observer: Observer, plan: Plan) -> Iterator[Write]:
     for name, spec in plan.specs.items():
         config = observer.configs.objects[name]
         send = functools.partial(client.patch, NODE_CONFIGS, name, _set(config, "/spec", spec))
-        yield Write(observer.configs, name, "assign to", send, _news(config, spec))
+        yield Write(observer.configs, name, ASSIGN, send, _news(config, spec))
     for name, patch in plan.node_patches.items():
         send_patch = functools.partial(client.patch, NODES, name, patch)
         yield Write(observer.nodes, name, "patch Node", send_patch, _node_news(name, patch))

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 WORKERS = 16
 
 _FORGET_SECONDS = 60
+_HOPELESS_AFTER = 5
 
 
 class Write(NamedTuple):
@@ -32,6 +33,13 @@ class Write(NamedTuple):
 class _Retry(NamedTuple):
     backoff: Backoff
     not_before: float
+    failures: int
+    error: str
+
+
+class Hopeless(NamedTuple):
+    error: str
+    until: float
 
 
 class Writer:
@@ -48,6 +56,15 @@ class Writer:
     def is_due(self, write: Write) -> bool:
         retry = self._retries.get((write.action, write.name))
         return retry is None or retry.not_before <= time.monotonic()
+
+    def hopeless(self, action: str) -> dict[str, Hopeless]:
+        """By name, the writes of this kind that keep failing and are not yet due again."""
+        now = time.monotonic()
+        return {
+            name: Hopeless(retry.error, retry.not_before)
+            for (kind, name), retry in self._retries.items()
+            if kind == action and retry.failures >= _HOPELESS_AFTER and retry.not_before > now
+        }
 
     def carry_out(self, writes: Iterable[Write]) -> float | None:
         """Returns in how many seconds to plan again for those that failed, if any did."""
@@ -73,9 +90,9 @@ class Writer:
             write.cache.doubt(write.name)
             retry = self._retries.get(key)
             backoff = retry.backoff if retry else Backoff(first=0.02)
-            self._retries[key] = _Retry(
-                backoff, time.monotonic() + backoff.delay(error.retry_after)
-            )
+            not_before = time.monotonic() + backoff.delay(error.retry_after)
+            failures = retry.failures + 1 if retry else 1
+            self._retries[key] = _Retry(backoff, not_before, failures, error.message)
             # Losing a race with an agent or an operator is routine.
             if not isinstance(error, ConflictError | NotFoundError):
                 log.warning("a write failed", extra=fields | {"error": error.message})

@@ -143,7 +143,9 @@ def goals_of(fleet: Fleet) -> list[Goal]:
     """One for each profile, as if nothing had failed. `rolled_back` gives the other case."""
     carriers: dict[str, dict[str, Member]] = defaultdict(dict)
     for member in fleet.members.values():
-        for profile in member.settled.keys() | member.steps.keys():
+        # A node's own word does not make it part of a rollout, which it could then stop.
+        given = member.settled if member.spec.assignment else ()
+        for profile in member.steps.keys() | given:
             carriers[profile][member.name] = member
     goals = [_goal(fleet.profiles[name], carriers[name], fleet) for name in sorted(fleet.profiles)]
     conflicts: dict[str, list[Conflict]] = defaultdict(list)

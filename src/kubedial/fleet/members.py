@@ -239,6 +239,9 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True):
     """When the API server was last found again. Agents get their time to do the same."""
     pods_to_evict: Mapping[str, tuple[str, ...]] = {}
     """For each node that is being drained and has been looked at, the pods that remain."""
+    unwritable: Mapping[str, str] = {}
+    """The nodes whose spec could not be written several times running, and why. A node can bring
+    that about with its status, and must not use up a turn in every plan."""
 
     def overdue(self, member: Member) -> bool:
         if member.deadline is None or self.now < member.deadline:

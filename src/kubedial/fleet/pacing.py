@@ -3,12 +3,16 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 
 from kubedial.fleet.members import Fleet, Member, Phase
 from kubedial.fleet.selection import resolve_limit
 from kubedial.fleet.standing import Place, Standing, Survey, unassignable
+from kubedial.fleet.steps import duration
 
 DEFAULT_CAP = "10%"
+
+_OVERTIME = timedelta(minutes=15)
 
 _KEEPING_A_SLOT = (Standing.INCONCLUSIVE, Standing.LOST)
 
@@ -35,6 +39,18 @@ def usable_budget(survey: Survey) -> int:
     return max(1, survey.budget - survey.count(Standing.DOWN))
 
 
+def counts_until(member: Member) -> datetime | None:
+    """When a busy node stops using up the cluster-wide cap, whatever it says of its trial.
+
+    It keeps its slot in its own profiles' budgets, but cannot stop those of other nodes for good.
+    """
+    spec = member.spec
+    if spec.assignment is None or spec.answer_by is None:
+        return None
+    drains = (step.drain_deadline for step in member.open_steps if step.drain_deadline)
+    return max([spec.answer_by, *drains]) + duration(spec.assignment.soak) + _OVERTIME
+
+
 class Pacer:
     """Hands out the turns of one pass, profile after profile."""
 
@@ -42,7 +58,9 @@ class Pacer:
         self._fleet = fleet
         members = fleet.members.values()
         self._busy = {each.name for each in members if each.busy and not fleet.overdue(each)}
-        self._cap = cluster_cap(fleet, surveys)
+        ends = (counts_until(fleet.members[name]) for name in self._busy)
+        in_overtime = sum(end is None or end <= fleet.now for end in ends)
+        self._cap = cluster_cap(fleet, surveys) + in_overtime
         self._control_plane = [each for each in members if each.control_plane]
 
     def occupy(self, member: Member) -> None:
@@ -114,7 +132,8 @@ class Pacer:
 
     def _is_free(self, member: Member) -> bool:
         answering = member.phase not in (Phase.ABSENT, Phase.UNANSWERED)
-        return answering and not member.busy and member.name not in self._busy
+        taken = member.busy or member.name in self._busy or member.name in self._fleet.unwritable
+        return answering and not taken
 
     def _control_plane_can_spare(self, member: Member) -> bool:
         if not member.control_plane or not member.up or member.name in self._busy:

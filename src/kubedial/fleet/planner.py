@@ -16,7 +16,7 @@ from kubedial.fleet import steps
 from kubedial.fleet.goals import Direction, Goal, goals_of
 from kubedial.fleet.marks import has_startup_taint, node_patch
 from kubedial.fleet.members import PATIENCE, Fleet, Member, Phase, has_its_turn
-from kubedial.fleet.pacing import Pacer
+from kubedial.fleet.pacing import Pacer, counts_until
 from kubedial.fleet.progress import Progress, assess
 from kubedial.fleet.revisions import oversize
 from kubedial.fleet.standing import Place, Standing, Survey, unassignable, wants_drain
@@ -54,7 +54,7 @@ def plan(fleet: Fleet) -> Plan:
     surveys = sorted((each.acting for each in progresses if each.on_record), key=_precedence)
     pacer = Pacer(fleet, surveys)
     for member, spec in _unpaced(fleet, goals, surveys):
-        if member.name not in result.specs:
+        if member.name not in result.specs and member.name not in fleet.unwritable:
             result.specs[member.name] = spec
             if spec.steps and spec.steps[-1].role in ("Join", "Return"):
                 pacer.occupy(member)
@@ -223,10 +223,19 @@ def _look_after(member: Member, goals: Sequence[Goal], fleet: Fleet, result: Pla
         result.node_patches[member.name] = patch
     if member.name in result.specs or member.config is None:
         return
-    if member.spec.frozen != fleet.freezes(member):
+    if _awaits_adoption(member, fleet):
+        result.specs[member.name] = steps.adopt(member, fleet)
+    elif member.spec.frozen != fleet.freezes(member):
         result.specs[member.name] = steps.relay_freeze(member, fleet)
     elif member.busy and member.phase is Phase.HELD:
         _drain(member, fleet, result)
+
+
+def _awaits_adoption(member: Member, fleet: Fleet) -> bool:
+    """Its object was recreated. Without a record, it could never be made to leave a profile."""
+    if member.spec.assignment or member.phase is not Phase.SETTLED or not member.settled:
+        return False
+    return not steps.missing_revisions(member, fleet)
 
 
 def _drain(member: Member, fleet: Fleet, result: Plan) -> None:
@@ -268,6 +277,8 @@ def _deadlines(fleet: Fleet) -> Iterator[datetime]:
     for member in fleet.members.values():
         if member.deadline:
             yield member.deadline
+        if member.busy and (end := counts_until(member)):
+            yield end
         for step in member.spec.steps:
             if time := step.drain_deadline or step.recheck_at:
                 yield time

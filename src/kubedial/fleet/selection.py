@@ -34,6 +34,10 @@ def select(profile: KubeletProfile, members: Mapping[str, Member]) -> dict[str, 
     return {member.name: member for member in found}
 
 
+def selects(profile: KubeletProfile | None, member: Member) -> bool:
+    return profile is not None and bool(select(profile, {member.name: member}))
+
+
 def _version_fits(profile: KubeletProfile, bounds: str, member: Member) -> bool:
     fits = in_range(member.node.status.node_info.kubelet_version, bounds)
     # A version that cannot be read is no reason to give a profile, nor to take one away.

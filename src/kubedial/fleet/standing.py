@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import (
     AWAITING_TURN,
     MAX_ASSIGNMENT_BYTES,
@@ -16,7 +17,7 @@ from kubedial.api.nodeconfig import (
 from kubedial.fleet.goals import Goal
 from kubedial.fleet.members import Fleet, Member, Phase, phase_after
 from kubedial.fleet.revisions import size_of
-from kubedial.fleet.selection import resolve_limit
+from kubedial.fleet.selection import resolve_limit, selects
 from kubedial.fleet.steps import PASSED, missing_revisions, outcome_of, revisions_for
 
 REVISION_UNKNOWN = "revision-unknown"
@@ -191,6 +192,9 @@ def _before_a_step(goal: Goal, member: Member, fleet: Fleet) -> tuple[Standing, 
 
 def unassignable(goal: Goal, member: Member, fleet: Fleet) -> NodeError | None:
     """Why no assignment can be put together for this node, if none can."""
+    if refusal := fleet.unwritable.get(member.name):
+        message = f"its NodeKubeletConfig cannot be written: {refusal}"
+        return NodeError(reason="AssignmentRejected", message=clipped(message))
     if error := _no_variant(goal, member, fleet) or _too_large(goal, member, fleet):
         return error
     if (moving := _between_releases(member)) and goal.name not in moving and not member.busy:
@@ -199,7 +203,12 @@ def unassignable(goal: Goal, member: Member, fleet: Fleet) -> NodeError | None:
     if len(member.settled) >= MAX_REVISIONS and goal.name not in member.settled:
         message = f"it has {MAX_REVISIONS} profiles, which is the limit. Merge some of them."
         return NodeError(reason="TooManyProfiles", message=message)
-    others = [each for each in missing_revisions(member, fleet) if each[0] != goal.name]
+    others = [
+        (profile, revision)
+        for profile, revision in missing_revisions(member, fleet)
+        if profile != goal.name
+        and (profile not in fleet.profiles or selects(fleet.profiles[profile], member))
+    ]
     if others and REVISION_UNKNOWN not in goal.profile.spec.acknowledge:
         message = (
             f"it runs {'@'.join(others[0])}, whose content the cluster no longer has. Apply that "

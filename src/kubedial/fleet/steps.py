@@ -20,6 +20,7 @@ from kubedial.engine.scalars import parse_duration
 from kubedial.engine.words import listed
 from kubedial.fleet.goals import Goal
 from kubedial.fleet.members import PATIENCE, Fleet, Member, Phase
+from kubedial.fleet.selection import selects
 
 UNCHANGED = "Unchanged"
 """The outcome of a step that was promoted without a restart, and so tested nothing."""
@@ -90,6 +91,12 @@ def join(member: Member, goals: Sequence[Goal], fleet: Fleet) -> NodeConfigSpec:
     return _spec(member, assignment, steps, fleet)
 
 
+def adopt(member: Member, fleet: Fleet) -> NodeConfigSpec:
+    """Put what the node says it runs on record, which changes nothing on it."""
+    assignment = Assignment(revisions=revisions_for(member, member.settled, fleet), soak=_NO_SOAK)
+    return _spec(member, assignment, (), fleet)
+
+
 def withdraw(member: Member, fleet: Fleet, recheck_at: datetime | None = None) -> NodeConfigSpec:
     """Take back a change that has not begun. A hold is remembered if it has a `recheck_at`."""
     old, assignment = member.spec.assignment, None
@@ -138,15 +145,17 @@ def forget(member: Member, fleet: Fleet) -> NodeConfigSpec:
 
 
 def missing_revisions(member: Member, fleet: Fleet) -> list[tuple[str, str]]:
-    """What the node has promoted that neither its spec nor the history holds."""
+    """What the node has promoted that the cluster does not hold, or may not give to it."""
     if member.spec.assignment and not member.open_steps:
         return []
     return [key for key in member.settled.items() if not _content(member, key, fleet)]
 
 
 def _content(member: Member, key: tuple[str, str], fleet: Fleet) -> Revision | None:
-    assigned = member.spec.assignment.revisions if member.spec.assignment else ()
-    own = (each for each in assigned if (each.profile, each.revision) == key)
+    assignment = member.spec.assignment
+    if assignment is None and not selects(fleet.profiles.get(key[0]), member):
+        return None  # Only the node says that it has this, and saying so must not get it a copy.
+    own = (each for each in (assignment.revisions if assignment else ()) if each.key == key)
     return fleet.history.get(key) or next(own, None)
 
 

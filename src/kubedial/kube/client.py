@@ -71,7 +71,7 @@ class Client:
         return self._transport.server
 
     def get(self, resource: Resource[ObjectT], name: str) -> ObjectT:
-        return self.decode(self.request("GET", path_of(resource, name)), resource.model)
+        return self._decode_object(self.request("GET", path_of(resource, name)), resource)
 
     def find(self, resource: Resource[ObjectT], name: str) -> ObjectT | None:
         try:
@@ -119,14 +119,14 @@ class Client:
 
     def create(self, resource: Resource[ObjectT], body: object) -> ObjectT:
         reply = self.request("POST", path_of(resource), _with_header(resource, body))
-        return self.decode(reply, resource.model)
+        return self._decode_object(reply, resource)
 
     def apply(self, resource: Resource[ObjectT], name: str, body: object, **query: str) -> ObjectT:
         """Server-side apply, taking over any field that another manager holds."""
         path = path_of(resource, name, **{"fieldManager": "kubedial", "force": "true"} | query)
         body = _with_header(resource, body)
         reply = self.request("PATCH", path, body, "application/apply-patch+yaml")
-        return self.decode(reply, resource.model)
+        return self._decode_object(reply, resource)
 
     def patch(
         self, resource: Resource[ObjectT], name: str, patch: object, subresource: str = ""
@@ -135,7 +135,7 @@ class Client:
         kind = "json" if isinstance(patch, list) else "merge"
         path = path_of(resource, name, subresource)
         reply = self.request("PATCH", path, patch, f"application/{kind}-patch+json")
-        return self.decode(reply, resource.model)
+        return self._decode_object(reply, resource)
 
     def replace_status(self, resource: Resource[ObjectT], of: Object, status: object) -> ObjectT:
         """Replace the whole status, unless the object has been recreated since it was read."""
@@ -191,12 +191,22 @@ class Client:
                 "Check that it is a Kubernetes API server, with this version of kubedial's CRDs.",
             ) from None
 
+    def _decode_object(self, data: bytes | msgspec.Raw, resource: Resource[ObjectT]) -> ObjectT:
+        try:
+            return self.decode(data, resource.model)
+        except errors.ClusterError:
+            if not resource.status_by_node:
+                raise
+        parts = self.decode(data, dict[str, msgspec.Raw])
+        parts.pop("status", None)
+        return self.decode(msgspec.json.encode(parts), resource.model)
+
     def _decode_leniently(self, data: msgspec.Raw, resource: Resource[Any]) -> Object:
         try:
-            item: Object = msgspec.json.decode(data, type=resource.model)
-        except msgspec.DecodeError as error:
+            item: Object = self._decode_object(data, resource)
+        except errors.ClusterError as error:
             item = self.decode(data, Object)
-            log.warning("cannot read %s %s: %s", resource.kind, item.metadata.name, error)
+            log.warning("cannot read %s %s: %s", resource.kind, item.metadata.name, error.message)
         return item
 
 

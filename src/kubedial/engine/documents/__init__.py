@@ -3,6 +3,7 @@
 Every function raises DocumentError, which names the file and the line.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from kubedial.engine.documents.json_reader import read_json
@@ -26,6 +27,7 @@ __all__ = [
     "DocumentError",
     "Duplicate",
     "Node",
+    "has_more_values_than",
     "read_documents",
     "read_first",
     "read_plain",
@@ -71,6 +73,30 @@ def read_documents(file: File) -> list[Document]:
 def read_plain(file: File) -> list[Any]:
     """The same documents, as dicts, lists and scalars."""
     return [document.root.plain() for document in read_documents(file)]
+
+
+def has_more_values_than(limit: int, files: Sequence[File]) -> bool:
+    """Whether these do between them, with aliases spelt out. It stops counting at the limit."""
+    if sum(len(file.content) for file in files) <= limit and not any(
+        b"*" in file.content and b"&" in file.content for file in files
+    ):
+        return False
+    for file in files:
+        try:
+            document, _ = read_first(file)
+        except DocumentError as error:
+            if error.finding.rule == "file-limit":
+                return True
+            continue
+        pending = [document.root] if document else []
+        while pending:
+            if (limit := limit - 1) < 0:
+                return True
+            node = pending.pop()
+            pending += filter(None, [node.shadowed])
+            if isinstance(node.value, dict | list):
+                pending += node.value.values() if isinstance(node.value, dict) else node.value
+    return False
 
 
 def _read_yaml(path: str, text: str) -> list[Document]:
