@@ -48,7 +48,7 @@ A type with a `*` keeps an explicit zero. For the others, zero in a file means t
 _GUARDS = """\
 ## Guarded fields
 
-A [node's policy](security.md#the-nodes-policy) refuses other changes to these, unless it allows
+A [node's policy](../security.md#the-nodes-policy) refuses other changes to these, unless it allows
 the field. It does the same for any field or gate that kubedial does not know.
 """
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import random
 import select
 import subprocess
 from collections.abc import Iterator
@@ -10,16 +11,19 @@ from collections.abc import Iterator
 import pytest
 import yaml
 from click.testing import CliRunner, Result
+from msgspec.structs import replace
 
 from benchmarks import simulated
-from kubedial.api.core import PODS
-from kubedial.api.nodeconfig import NodeError
+from kubedial.api.core import NODES, PODS
+from kubedial.api.nodeconfig import NODE_CONFIGS, NodeError
 from kubedial.api.profile import PROFILES
 from kubedial.api.rbac import PROFILE_CRD
+from kubedial.api.report import NODE_REPORTS
 from kubedial.cli import main
 from sandbox import product
 from sandbox.waiting import wait_for
 from tests.controller.harness import SimulatedFleet, manifest, simulated_fleet
+from tests.fleet.lies import lying_report, lying_status
 from tests.fleet.simulation import BAD
 
 pytestmark = pytest.mark.real
@@ -32,10 +36,12 @@ class Shell:
     def __init__(self, fleet: SimulatedFleet) -> None:
         self._runner = CliRunner(env={"KUBECONFIG": str(fleet.cluster.kubeconfig)})
 
-    def __call__(self, *args: str, given: list[dict] | None = None, exits: int = 0) -> Result:
+    def __call__(
+        self, *args: str, given: list[dict] | None = None, exits: int | None = 0
+    ) -> Result:
         stdin = yaml.safe_dump_all(given or [])
         result = self._runner.invoke(main, args, input=stdin, catch_exceptions=False)
-        assert result.exit_code == exits, result.output
+        assert exits in (result.exit_code, None), result.output
         return result
 
 
@@ -213,6 +219,37 @@ def test_on_a_terminal_apply_asks_and_a_nodes_words_stay_text(fleet, kubedial, t
         assert "[bold]x[/bold]" in output
         assert "\x1b]" not in output
     assert "▒" in screen.decode()
+
+
+def test_no_command_trips_over_what_a_node_writes(fleet: SimulatedFleet, kubedial: Shell) -> None:
+    liar, _ = fleet.add_pool("liar", 2)
+    for name in ("liar-1", "liar-2"):  # Some commands ask for /configz, and are refused at once.
+        status = {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}]}
+        fleet.client.patch(NODES, name, {"status": status}, "status")
+    kubedial(*APPLY, given=[manifest("liar", 120)])
+    liar.alive, honest, rng = False, fleet.config("liar-1"), random.Random(0)
+    report = fleet.client.get(NODE_REPORTS, "liar-1")
+    commands = (
+        *("status", "status -owide", "status liar-1", "plan -f-", "doctor --node=liar-1"),
+        *("explain --node=liar-1", "validate --node=liar-1", "render --node=liar-1"),
+        *("diff --node=liar-1 --to-node=liar-2", "audit -lpool=liar", "rollout history liar"),
+        *("import --node=liar-1", "upgrade-check --node=liar-1 --to=1.35"),
+    )
+    unreadable = {"state": "Trial", "trial": {"startedAt": "0000-01-01T00:00:00Z"}}
+    lies = [lying_status(rng, honest.status, [each.key for each in liar.active]) for _ in range(2)]
+    for status in (unreadable, *lies):
+        if status is not unreadable:
+            unique = {each.type: each for each in status.conditions}
+            status = replace(status, conditions=tuple(unique.values()))
+        fleet.client.replace_status(NODE_CONFIGS, honest, status)
+        fleet.client.replace_status(NODE_REPORTS, report, lying_report(rng))
+        for command in commands:
+            output = kubedial(*command.split(), given=[manifest("liar", 130)], exits=None).output
+            assert "Usage:" not in output, command
+            assert not set(output) & set("\0\x1b\x07\x9b\N{RIGHT-TO-LEFT OVERRIDE}"), command
+    fleet.client.replace_status(NODE_REPORTS, report, report.status)
+    liar.alive = True
+    fleet.await_state("liar", "Promoted")
 
 
 def test_status_fits_a_screen(fleet: SimulatedFleet, kubedial: Shell) -> None:

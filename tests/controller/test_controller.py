@@ -1,13 +1,15 @@
 """The controller against a real API server, under its own RBAC. The nodes are simulated."""
 
+import json
 import threading
 from collections.abc import Iterator
 
 import pytest
 
 from kubedial.api import rbac
-from kubedial.api.core import NODES
+from kubedial.api.core import CONFIG_MAPS, NODES
 from kubedial.api.history import REVISIONS
+from kubedial.api.manifests import manifests
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.profile import PROFILES
@@ -23,6 +25,12 @@ from tests.controller.unreliable import Unreliable
 from tests.fleet.simulation import BAD
 
 pytestmark = pytest.mark.real
+
+IN_KUBE_SYSTEM = CONFIG_MAPS.within("kube-system")
+
+
+def source_named(name: str) -> dict:
+    return {"namespace": "kube-system", "name": name, "kubeletConfigKey": "kubelet"}
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +77,14 @@ def test_a_node_may_read_its_own_objects_and_patch_their_status_only(fleet: Simu
     }
 
 
+def test_no_role_opens_a_kubelet_or_a_secret() -> None:
+    rules = [rule for each in manifests("image") for rule in each.get("rules", ())]
+    granted = {resource for rule in rules for resource in rule["resources"]}
+    assert "nodes" in granted
+    assert not [each for each in granted if "*" in each or "proxy" in each or each == "secrets"]
+    assert not {"*", "escalate", "bind", "impersonate"} & {v for r in rules for v in r["verbs"]}
+
+
 def test_a_nodes_objects_are_repaired_and_adopt_what_runs(fleet: SimulatedFleet) -> None:
     (agent,) = fleet.add_pool("repair", 1)
     fleet.apply("repair", 200)
@@ -81,7 +97,8 @@ def test_a_nodes_objects_are_repaired_and_adopt_what_runs(fleet: SimulatedFleet)
     wait_for(lambda: fleet.client.get(rbac.ROLES, role.metadata.name).rules == role.rules, "rules")
     fleet.await_agents("repair-1")
     fleet.await_state("repair", "Promoted")
-    assert (len(agent.tried), fleet.config("repair-1").spec.assignment) == (1, None)
+    adopted = wait_for(lambda: fleet.config("repair-1").spec.assignment, "the adoption")
+    assert (len(agent.tried), adopted.revisions) == (1, agent.active)
 
 
 def test_a_node_that_is_replaced_starts_afresh_and_loses_its_taint(fleet: SimulatedFleet) -> None:
@@ -170,17 +187,75 @@ def test_bad_objects_stop_no_other(fleet: SimulatedFleet) -> None:
     liar, *sound = fleet.add_pool("liar", 3)
     liar.alive = False
     lies = {"state": "Trial", "trial": {"startedAt": "0000-01-01T00:00:00Z"}}
-    fleet.client.request(
-        "PATCH",
-        path_of(NODE_CONFIGS, "liar-1", "status"),
-        {"status": lies},
-        "application/merge-patch+json",
-    )
-    assert fleet.client.list(NODE_CONFIGS).unreadable
+    assert not fleet.client.patch(NODE_CONFIGS, "liar-1", {"status": lies}, "status").status.state
     fleet.apply("liar", 200)
     fleet.await_state("liar", "NodesUnreachable")
     assert [agent.values for agent in sound] == [{"maxPods": 200}] * 2
     assert "nested too deeply" in fleet.await_state("x" * 253, "InvalidConfiguration").message
+
+
+def test_a_node_that_fills_its_object_to_the_brim_loses_its_turn(fleet: SimulatedFleet) -> None:
+    liar, *sound = fleet.add_pool("brim", 3)
+    liar.alive = False
+    # Each of these takes six bytes as JSON, which brings the object close to etcd's limit.
+    text = "\x1b" * 2048
+    note = {"field": text[:512], "message": text}
+    lies = {"assigned": {"name": text * 5}, "unapplied": [note | {"rule": ""}] * 32}
+    lies["drift"] = [note | {"kind": "", "file": text[:512]}] * 32
+    lies["error"] = {"reason": "", "message": text, "pods": [text[:512]] * 32}
+    fleet.client.patch(NODE_CONFIGS, "brim-1", {"status": lies}, "status")
+    files = {"kubelet": "maxPods: 200", "ballast": "x" * 300_000}
+    fleet.client.create(IN_KUBE_SYSTEM, {"metadata": {"name": "brim"}, "data": files})
+    fleet.apply("brim", configMap=source_named("brim"))
+    ready = fleet.await_state("brim", "NodesHeld")
+    assert "brim-1: its NodeKubeletConfig cannot be written" in ready.message
+    assert [agent.values for agent in sound] == [{"maxPods": 200}] * 2
+    liar.alive = True
+    fleet.await_state("brim", "Promoted")
+
+
+def test_an_author_must_be_able_to_read_the_config_map(fleet: SimulatedFleet) -> None:
+    def as_author(document: dict) -> str:
+        argv = ("kubectl", "apply", "--as=author", "-f-")
+        return fleet.cluster.run(*argv, input=json.dumps(document), check=False).stderr
+
+    def naming(config_map: str, per_release: bool = False, **spec) -> dict:
+        source = source_named(config_map) | {"perRelease": per_release}
+        return manifest("authored", configMap=source, **spec)
+
+    for grant in (
+        "clusterrole author --verb=get,create,patch --resource=kubeletprofiles",
+        "clusterrolebinding author --clusterrole=author --user=author",
+        "role author -n kube-system --verb=get --resource=configmaps --resource-name=open",
+        "rolebinding author -n kube-system --role=author --user=author",
+    ):
+        fleet.cluster.kubectl("create", *grant.split())
+    wait_for(lambda: not as_author(manifest("authored", 120)), "the author's rights")
+    assert "may not get ConfigMap closed in namespace kube-system" in as_author(naming("closed"))
+    assert "may not get every ConfigMap" in as_author(naming("open", per_release=True))
+    assert as_author(naming("open")) == ""
+
+    fleet.kubectl_apply(naming("closed"))
+    assert as_author(naming("closed", priority=5)) == ""
+    assert "may not get ConfigMap closed" in as_author(naming("closed", nodeSelector={}))
+    fleet.await_state("authored", "SourceUnavailable")
+    fleet.cluster.kubectl("delete", "kubeletprofile", "authored")
+    assert "may not get ConfigMap closed" in as_author(naming("closed"))
+    warnings = ("get", "validatingadmissionpolicies", "-o", "jsonpath={..expressionWarnings}")
+    assert fleet.cluster.kubectl(*warnings) == ""
+
+
+def test_even_an_almighty_controller_keeps_to_the_source_namespaces(fleet: SimulatedFleet) -> None:
+    private = {"metadata": {"name": "private"}, "data": {"kubelet": "maxPods: 200"}}
+    fleet.client.create(CONFIG_MAPS.within("default"), private)
+    with fleet.controller_stopped():
+        admin = f"--kubeconfig={fleet.cluster.kubeconfig}"
+        controller = fleet.cluster.spawn("admin", "kubedial", "controller", admin)
+        fleet.apply("private", configMap=source_named("private") | {"namespace": "default"})
+        assert (
+            "default may not be read" in fleet.await_state("private", "SourceUnavailable").message
+        )
+        controller.terminate()
 
 
 def test_429s_lost_replies_and_expired_watches_repeat_no_step(fleet: SimulatedFleet) -> None:

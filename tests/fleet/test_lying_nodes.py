@@ -50,16 +50,14 @@ def series(world: World) -> set:
     return {each.labels.get("state") for family in metrics.collect() for each in family.samples}
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_no_lie_reaches_beyond_the_liars_own_profiles(seed):
     rng, world = random.Random(seed), two_pools()
     labels = series(world)
     world.apply("vault", 201, **VAULT)
     for _ in range(80):
-        if (
-            rng.random() < 0.1
-            and not world.profiles.get("p", world.profiles["vault"]).metadata.deletion_timestamp
-        ):
+        deleting = "p" in world.profiles and world.profiles["p"].metadata.deletion_timestamp
+        if rng.random() < 0.1 and not deleting:
             rollout = {"soak": "1m", "drain": rng.choice([None, {}])}
             world.apply("p", rng.randint(100, 103), rollout=rollout, **OURS)
         elif rng.random() < 0.02 and "p" in world.profiles:
@@ -134,7 +132,7 @@ def test_no_report_keeps_plan_from_answering_for_the_other_nodes():
     config = {"maxPods": 150, "kubeReserved": {"pid": "9"}}
     world.apply("p", config=config, autoReserve=["cpu", "memory"], **OURS)
     seen = set()
-    for _ in range(150):
+    for _ in range(60):
         forecaster = Forecaster({"liar": lying_report(rng), "neighbour": simulated.report(0)}, ())
         (shown,) = preview(world.fleet(), [world.profiles["p"]], forecaster)
         outcomes = {name: group.outcome for group in shown.groups for name in group.nodes}

@@ -61,6 +61,7 @@ def test_a_cluster_that_cannot_be_used_is_explained(cluster, tmp_path, command):
         ({"config": "maxPods: 1"}, False),
         ({"rollout": {"soak": 10}}, False),
         ({"rollout": {"soak": "1d"}}, False),
+        ({"rollout": {"soak": "999999h" * 3}}, False),
         ({"rollout": {"canary": 0}}, False),
         ({"rollout": {"maxUnavailable": "101%"}}, False),
         ({"rollout": {"maxUnavailable": 0}}, False),

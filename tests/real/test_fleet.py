@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from kubedial.api.core import NODES, PODS
+from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.profile import PROFILES
+from kubedial.api.report import NODE_REPORTS
 from kubedial.fleet.marks import CORDONED, STARTUP_TAINT
 from kubedial.kube.mirror import Mirror
 from sandbox import Sandbox, product
@@ -25,6 +29,16 @@ pytestmark = pytest.mark.real
 
 NAMES = ("n1", "n2", "n3", "n4")
 EVERY_NODE = {"nodeSelector": {}}
+
+_AS_KUBELET = """
+import http.client, ssl, sys, urllib.parse
+method, url, body = sys.argv[1], urllib.parse.urlsplit(sys.argv[2]), sys.argv[3]
+context = ssl._create_unverified_context(certfile="/var/lib/kubelet/pki/kubelet-client-current.pem")
+connection = http.client.HTTPSConnection(url.netloc, context=context, timeout=20)
+headers = {"Content-Type": "application/merge-patch+json"}
+connection.request(method, f"{url.path}?{url.query}", None if body == "null" else body, headers)
+print(connection.getresponse().status)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +130,45 @@ def test_a_node_is_diagnosed_and_recovered_as_the_manual_shows(
     wait_for(lambda: fleet.client.find(PROFILES, "gpu") is None, "the profile to go")
     assert fleet.cluster.configz("n1")["maxPods"] == 110
     fleet.cluster.kubectl("label", "node", "n1", "pool-")
+
+
+def test_a_nodes_credentials_reach_its_own_status_and_nothing_else(fleet: Installation) -> None:
+    node, ours = fleet.cluster.node("n1"), "/apis/kubedial.io/v1beta1"
+    home = f"{ours}/namespaces/{NAMESPACE}"
+
+    def ask(method: str, url: str, body: object = None) -> int:
+        url = f"https://{fleet.cluster.endpoint}{url}" if url.startswith("/") else url
+        return int(
+            node.run(product.PYTHON, "-c", _AS_KUBELET, method, url, json.dumps(body)).stdout
+        )
+
+    for kind in (NODE_CONFIGS, NODE_REPORTS):
+        every, before = f"{home}/{kind.plural}", fleet.client.get(kind, "n1")
+        assert ask("GET", f"{every}/n1") == 200
+        for others in ("/n2", "", "?watch=1", "?watch=1&fieldSelector=metadata.name=n2"):
+            assert ask("GET", every + others) == 403
+        assert ask("PATCH", f"{every}/n2/status", {}) == ask("PATCH", f"{every}/n1", {}) == 403
+        assert ask("DELETE", f"{every}/n1") == ask("POST", every, {}) == 403
+        metadata = {"labels": {"a": "b"}, "annotations": {"a": "b"}, "finalizers": ["a.io/b"]}
+        smuggled = {"metadata": metadata | {"ownerReferences": None}, "spec": {"frozen": True}}
+        assert ask("PATCH", f"{every}/n1/status", smuggled) == 200
+        after = fleet.client.get(kind, "n1")
+        assert replace(after.metadata, resource_version="") == replace(
+            before.metadata, resource_version=""
+        )
+    assert not fleet.config("n1").spec.frozen
+    for url in (
+        f"{ours}/kubeletprofiles",
+        f"/apis/apps/v1/namespaces/{NAMESPACE}/controllerrevisions",
+        "/api/v1/nodes/n2/proxy/configz",
+        *(f"https://{fleet.cluster.node('n2').address}:10250/{p}" for p in ("configz", "pods")),
+    ):
+        assert ask("GET", url) == 403, url
+
+
+def test_an_agents_metrics_stay_on_loopback(fleet: Installation) -> None:
+    sockets = fleet.cluster.node("n1").run("cat", "/proc/net/tcp", "/proc/net/tcp6").stdout
+    assert set(re.findall(rf"(\w+):{10261:04X} 0+:0000 0A", sockets)) == {"0100007F"}
 
 
 def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Installation) -> None:

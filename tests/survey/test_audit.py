@@ -3,6 +3,8 @@
 import json
 
 import msgspec
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -25,6 +27,7 @@ from kubedial.survey.audit import read_audit
 from kubedial.survey.comparison import compare
 from kubedial.survey.page import page_of
 from kubedial.survey.reports import Reports
+from tests.fleet.lies import lying_report, lying_status
 from tests.survey.fleets import SECRETS, Survey, configz, node, rules
 
 DENSE = Revision(profile="dense", revision="abc", content='{"maxPods": 200}')
@@ -213,6 +216,17 @@ def reported(*flags, drift=(), owner="", state="Promoted"):
     running = compose([DENSE], report.layers.layers(), Release(1, 34), report.facts).effective
     reports = Reports([NodeKubeletReport(metadata=metadata, status=report)], [config], [DENSE])
     return reports, running.values
+
+
+def test_no_report_or_status_keeps_a_node_out_of_the_audit():
+    rng, (_, reply), metadata = random.Random(0), reported(), ObjectMeta(name="n")
+    honest = NodeConfigStatus(state="Promoted", active=AssignmentRef.of([DENSE]))
+    for _ in range(40):
+        report = NodeKubeletReport(metadata=metadata, status=lying_report(rng))
+        config = NodeKubeletConfig(metadata=metadata, status=lying_status(rng, honest, [DENSE.key]))
+        survey = Survey(kubeadm={}, reports=Reports([report], [config], [DENSE]))
+        audit = survey.answering(node("n"), reply).audit()
+        assert audit.nodes[0].configuration in audit.configurations
 
 
 def test_a_report_says_where_values_come_from_and_which_outlast_kubeadm():

@@ -10,6 +10,7 @@ from kubedial.api.crds import custom_resource_definitions
 from kubedial.api.grants import GRANT_GUARD, guard_spec
 from kubedial.api.installer import INSTALLER, installer_spec
 from kubedial.api.meta import NAMESPACE
+from kubedial.api.source_access import SOURCE_ACCESS, source_access_spec
 
 Manifest = dict[str, Any]
 
@@ -26,6 +27,7 @@ def manifests(
     """In an order that `kubectl apply` accepts. A workload without an image is left out."""
     return [
         _namespace(privileged=bool(installer_image)),
+        *_admission_policy(SOURCE_ACCESS, source_access_spec()),
         *custom_resource_definitions(),
         _object("v1", "ServiceAccount"),
         *_admission_policy(GRANT_GUARD, guard_spec()),

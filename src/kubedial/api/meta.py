@@ -16,10 +16,13 @@ MAX_MESSAGE_LENGTH = 2048
 Message = Annotated[str, Meta(max_length=MAX_MESSAGE_LENGTH)]
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
 Word = Annotated[str, Meta(max_length=128)]
+_UNITS = ("h", "m", "s", "ms")
 Duration = Annotated[
     str,
     Meta(
-        pattern=r"^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h))+$",
+        # Each unit once, so that the sum cannot overflow.
+        pattern="^" + "".join(rf"([0-9]{{1,6}}(\.[0-9]{{1,3}})?{u})?" for u in _UNITS) + "$",
+        min_length=2,
         max_length=32,
         description="A duration with a unit, such as 30s, 10m or 1h30m.",
     ),

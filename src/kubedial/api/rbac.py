@@ -92,7 +92,7 @@ CONTROLLER_CLUSTER_RULES = (
 )
 
 SOURCE_NAMESPACES = ("kube-system", NAMESPACE)
-"""Where profiles may take ConfigMaps from. Whoever may write a profile can so read these."""
+"""Where profiles may take ConfigMaps from."""
 SOURCE_READER = "kubedial-sources"
 SOURCE_RULES = (_allow(_READ, "", "configmaps"),)
 
