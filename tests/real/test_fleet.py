@@ -191,6 +191,19 @@ def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Insta
     assert "assigned" in fleet.controller.log.read_text().rpartition("leading as")[2]
 
 
+def test_a_recreated_object_adopts_what_runs_without_a_restart(fleet: Installation) -> None:
+    before, active = starts(fleet), fleet.config("n2").status.active
+    fleet.client.delete(NODE_CONFIGS, "n2")
+
+    def adopted() -> bool:
+        config = fleet.config("n2")
+        answered = config and config.status.observed_generation == config.metadata.generation
+        return bool(answered and config.spec.assignment and config.status.state == "Promoted")
+
+    wait_for(adopted, "the agent to answer the adoption")
+    assert (fleet.config("n2").spec.assignment.ref, since(before, fleet)) == (active, [0] * 4)
+
+
 def test_a_bad_change_disturbs_one_of_four(fleet: Installation) -> None:
     for node in fleet.cluster.nodes:
         product.before_start(node, "maxPods: 66", "exit 1")

@@ -1,10 +1,9 @@
 """Groups, findings, the agents' reports, and the comparison of two audits."""
 
 import json
-
-import msgspec
 import random
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
