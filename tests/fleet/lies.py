@@ -20,7 +20,16 @@ BOMB = "a0: &a0 [x, x, x, x, x, x]\n" + "".join(
 
 _WORDS = (
     *("", "\0", ESCAPE, "%s{0}", "0-99999999", "1e999", "-1", "{}", "[]", "null", "::/999", "/"),
-    *("AwaitingTurn", "AgentPaused", "Frozen", "KubeletHealthy", "Unchanged", "maxPods", "v9999.0"),
+    *(
+        "AwaitingTurn",
+        "AgentPaused",
+        "Frozen",
+        "KubeletHealthy",
+        "Unchanged",
+        "maxPods",
+        "Confirmed",
+        "v9999.0",
+    ),
     '{"policyName": 1, "entries": [], "machineState": {"0": null}}',
 )
 _NUMBERS = (0, 1, -1, 2**63 - 1, -(2**63))
