@@ -97,7 +97,6 @@ def policy_objection(
     breaches = dict(_breaches(policy, wanted, layers, release, precedents))
     if not breaches:
         return None
-    first = parse_path(next(iter(breaches)))
     if policy.problem:
         message = (
             f"the node takes no change while it cannot use {POLICY_FILE}: "
@@ -106,13 +105,14 @@ def policy_objection(
         return Objection(outcome="hold", reason="PolicyInvalid", message=message)
     names = ", ".join(map(_as_yaml, dict.fromkeys([*policy.allow, *breaches])))
     denied = [name for name in breaches if name in policy.deny]
+    first, *others = breaches
+    changes = listed([f"{first} ({breaches[first]})", *others])
     message = (
-        f"the node's policy forbids this change to {listed(breaches)}: "
-        f"{next(iter(breaches.values()))}. To permit it, "
+        f"the node's policy forbids this change to {changes}. To permit it, "
         + (f"take {listed(denied)} off the deny list and " if denied else "")
         + f"put this line in {POLICY_FILE} on the node, then retry: allow: [{names}]"
     )
-    return Objection(outcome="refuse", reason=POLICY_FORBIDS, message=message, field=first)
+    return Objection(outcome="refuse", reason=POLICY_FORBIDS, message=message, field=parse_path(first))
 
 
 def unsafe_remainder(
