@@ -13,6 +13,8 @@ from click.testing import CliRunner
 
 from kubedial.cli import COMMANDS, main
 from kubedial.cli.options.habits import respelt
+from kubedial.engine.layers import File
+from kubedial.engine.policy import parse_policy
 from kubedial.errors import KubedialError
 from tests.docs.manual import PAGES, ROOT, Step, blocks, kubedial_calls, steps
 
@@ -132,6 +134,9 @@ def test_yaml_passes_our_own_checks(block, run):
         result = run("validate", "--strict", "-", input=yaml.safe_dump_all(documents))
     elif "onlineCpus" in documents[0]:
         result = run("validate", "--facts=-", "examples/node/config.yaml", input=block.text)
+    elif "allow" in documents[0]:
+        assert parse_policy(File(block.place, block.text.encode())).problem == ""
+        return
     else:
         first_key = next(iter(documents[0]))
         assert "kind" in documents[0] or first_key.startswith(YAML_WITHOUT_A_KIND), "check it here"

@@ -112,7 +112,9 @@ def policy_objection(
         + (f"take {listed(denied)} off the deny list and " if denied else "")
         + f"put this line in {POLICY_FILE} on the node, then retry: allow: [{names}]"
     )
-    return Objection(outcome="refuse", reason=POLICY_FORBIDS, message=message, field=parse_path(first))
+    return Objection(
+        outcome="refuse", reason=POLICY_FORBIDS, message=message, field=parse_path(first)
+    )
 
 
 def unsafe_remainder(
