@@ -197,3 +197,13 @@ def test_a_clean_run_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in log.split("\n")}
     assert "kubedial.engine.rules" in imported
     assert imported.isdisjoint({"rich", "urllib3", "ssl", "kubedial.api", "importlib.metadata"})
+
+
+def test_a_good_file_pays_for_no_slow_import():
+    command = [sys.executable, "-Ximporttime", "-m", "kubedial", "validate", "-"]
+    done = subprocess.run(
+        command, input="maxPods: 50\n", capture_output=True, text=True, check=True
+    )
+    imported = set(done.stderr.split())
+    assert "kubedial.engine.validation" in imported
+    assert not imported & {"rich", "urllib3", "kubedial.engine.redaction"}

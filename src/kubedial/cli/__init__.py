@@ -4,11 +4,13 @@ What the commands share is in the subpackages.
 """
 
 import errno
+import gc
 import importlib
 import keyword
 import os
 import signal
 import sys
+from types import ModuleType
 
 import click
 
@@ -39,6 +41,16 @@ COMMANDS = (
 )
 
 
+def _load(module: str) -> ModuleType:
+    """What is imported stays to the end, so no collection need walk it, now or at exit."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"{__name__}.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyGroup(click.Group):
     """Imports only the command that runs, so that `validate` never pays for an HTTP client."""
 
@@ -49,9 +61,9 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name)
-        command: click.Command = importlib.import_module(f"{__name__}.{module}").command
+        command: click.Command = _load(module).command
         if ctx.resilient_parsing:  # A shell is completing.
-            importlib.import_module(f"{__name__}.completion").teach(command)
+            _load("completion").teach(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

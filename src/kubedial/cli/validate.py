@@ -1,7 +1,5 @@
 """`kubedial validate`: whether the kubelet will start, and do what the files say."""
 
-import gc
-
 import click
 import msgspec
 
@@ -55,7 +53,6 @@ def command(
       kubedial validate --node worker-7
       kubedial validate --host --config config.yaml --config-dir conf.d
     """
-    gc.freeze()  # Otherwise every collection, and the one at exit, walks all that was imported.
     if host and facts:
         raise UsageError("both --host and --facts describe the host", "Give only one of them.")
     on_node = inputs.read_one(files[0] if files else None) if inputs.node else None

@@ -10,7 +10,6 @@ from kubedial.engine.findings import Finding, Origin
 from kubedial.engine.flags import Argument, split_flags
 from kubedial.engine.flagvalues import SYNTAXES
 from kubedial.engine.layers import Layers
-from kubedial.engine.redaction import is_secret_flag
 from kubedial.engine.release import Release
 from kubedial.engine.scalars import parse_duration
 from kubedial.engine.schema import Flag, flag_releases, schema_for
@@ -34,9 +33,15 @@ class CommandLine:
         self._is_known = release == self._schema.release
         self._given: list[_Given] = []
         self.findings: list[Finding] = []
+        if layers.flags:
+            self._read_all()
+
+    def _read_all(self) -> None:
+        from kubedial.engine.redaction import is_secret_flag  # Slow to import.
+
         previous: Argument | None = None
         after_secret = False
-        for argument in split_flags(layers.flags):
+        for argument in split_flags(self._layers.flags):
             if argument.name:
                 after_secret = is_secret_flag(argument.name)
                 self._read(argument, swallowed=self._is_hungry(previous))

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from kubedial.engine import tables
 from kubedial.engine.findings import FieldPath
-from kubedial.engine.schema import RELEASES, schema_for
 
 
 def parse_path(text: str) -> FieldPath:
@@ -22,9 +22,9 @@ def format_path(path: FieldPath) -> str:
 
 @functools.cache
 def _maps() -> frozenset[str]:
-    # Outside lists, only the top level has maps, and no release has dropped one.
-    fields = schema_for(RELEASES[-1]).root.fields
-    return frozenset(name for name, field in fields.items() if field.kind == "map")
+    # Outside lists, only the top level has maps. The table costs far less than a schema.
+    fields = tables.rows("fields", 5)
+    return frozenset(name for name, go_type, *_ in fields if go_type.startswith("map["))
 
 
 def leaves(mapping: Mapping[str, Any], parent: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
