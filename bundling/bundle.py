@@ -1,9 +1,9 @@
 """The bundle: kubedial with a Python of its own, in one folder that runs from anywhere."""
 
 import functools
-import gzip
 import hashlib
 import tempfile
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -15,6 +15,8 @@ from bundling.runtime import INTERPRETER, Files, compiled, runtime, wheel_files
 from sandbox.archives import File, tar, under
 
 IMAGE_FOLDER = "/opt/kubedial"
+
+_GZIP = 16 + zlib.MAX_WBITS
 
 _LAUNCHER = f"""\
 #!/bin/sh
@@ -55,7 +57,8 @@ class Bundle:
         return replace(self, own_files=self.own_files | files)
 
     def archive(self) -> bytes:
-        return gzip.compress(tar(under("kubedial", self.runtime | self.product)), 6, mtime=0)
+        # Not the gzip module, whose header differs between Pythons.
+        return zlib.compress(tar(under("kubedial", self.runtime | self.product)), wbits=_GZIP)
 
 
 @functools.cache
