@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-cache
 
 bench: $(INSTALLED)
-	$(foreach each,validate agent endurance fleet audit,$(BIN)/python -m benchmarks.$(each) &&) true
+	$(foreach each,validate agent endurance fleet rbac audit,$(BIN)/python -m benchmarks.$(each) &&) true
 
 bundle: $(INSTALLED)
 	@$(BIN)/python -m bundling $(if $(ARCH),--arch '$(ARCH)') bundle

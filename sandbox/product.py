@@ -4,12 +4,14 @@ import json
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from bundling import bundle, image
 from kubedial.api.core import NODES
 from kubedial.api.meta import API_VERSION, NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus
+from kubedial.api.rbac import CONTROLLER
 from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME
 from kubedial.engine.policy import POLICY_FILE
 from kubedial.kube.client import Client
@@ -26,7 +28,6 @@ PYTHON = sys.executable
 """Nodes have it at the same path."""
 
 _HOOK = "/etc/kubelet-hook.sh"
-_CONTROLLER_KUBECONFIG = "kubedial-controller.conf"
 
 
 def install(cluster: Sandbox) -> Daemon:
@@ -46,19 +47,13 @@ def install_crds(cluster: Sandbox) -> None:
 
 def start_controller(cluster: Sandbox) -> Daemon:
     """With no more rights than the manifests give it."""
-    config = json.loads(cluster.kubectl("config", "view", "--raw", "--output=json"))
-    account = ("kubedial-controller", f"--namespace={NAMESPACE}")
-    token = cluster.kubectl("create", "token", *account, "--duration=8760h").strip()
-    config["users"][0]["user"] = {"token": token}
-    kubeconfig = cluster.folder / _CONTROLLER_KUBECONFIG
-    kubeconfig.touch(mode=0o600)
-    kubeconfig.write_text(json.dumps(config))
+    kubeconfig_of(cluster, NAMESPACE, CONTROLLER)
     return restart_controller(cluster)
 
 
 def restart_controller(cluster: Sandbox) -> Daemon:
     """After the last one has ended. Needs no API server."""
-    kubeconfig = cluster.folder / _CONTROLLER_KUBECONFIG
+    kubeconfig = cluster.folder / f"{CONTROLLER}.conf"
     return cluster.spawn("kubedial", "kubedial", "controller", f"--kubeconfig={kubeconfig}")
 
 
@@ -78,6 +73,19 @@ def load_image(cluster: Sandbox, nodes: Iterable[Node] | None = None, variant: s
         node.run("ctr", "--namespace=k8s.io", "images", "import", "/opt/kubedial.tar")
         copy.unlink()
     return name
+
+
+def kubeconfig_of(cluster: Sandbox, namespace: str, account: str) -> Path:
+    """A file with the credentials of this ServiceAccount."""
+    config = json.loads(cluster.kubectl("config", "view", "--raw", "--output=json"))
+    token = cluster.kubectl(
+        "create", "token", account, f"--namespace={namespace}", "--duration=8760h"
+    )
+    config["users"][0]["user"] = {"token": token.strip()}
+    kubeconfig = cluster.folder / f"{account}.conf"
+    kubeconfig.touch(mode=0o600)
+    kubeconfig.write_text(json.dumps(config))
+    return kubeconfig
 
 
 def install_agent(cluster: Sandbox, node: Node, *options: str) -> None:

@@ -85,6 +85,22 @@ def test_no_role_opens_a_kubelet_or_a_secret() -> None:
     assert not {"*", "escalate", "bind", "impersonate"} & {v for r in rules for v in r["verbs"]}
 
 
+def test_the_controller_can_grant_nothing_but_a_nodes_own_configz(fleet: SimulatedFleet) -> None:
+    def refused(*args: str) -> bool:
+        own = f"--kubeconfig={fleet.controller_kubeconfig}"
+        done = fleet.cluster.run("kubectl", own, *args, "--dry-run=server", check=False)
+        assert done.returncode == 0 or "may only let a node" in done.stderr, done.stderr
+        return done.returncode != 0
+
+    role = ("create", "clusterrole", "kubedial-configz:a", "--verb=get", "--resource=nodes/configz")
+    wait_for(lambda: refused(*role), "the admission policy to be in force")
+    assert not refused(*role, "--resource-name=a")
+    assert refused(*role, "--resource-name=b")
+    binding = ("create", "clusterrolebinding", "kubedial-configz:a", "--user=system:node:a")
+    assert refused(*binding, "--clusterrole=kubedial-controller")
+    assert refused("delete", "clusterrolebinding", "cluster-admin", "--wait=false")
+
+
 def test_a_nodes_objects_are_repaired_and_adopt_what_runs(fleet: SimulatedFleet) -> None:
     (agent,) = fleet.add_pool("repair", 1)
     fleet.apply("repair", 200)

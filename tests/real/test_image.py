@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kubedial.api.core import LEASES
+from kubedial.api.installer import INSTALLER
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.rbac import CONTROLLER
 from sandbox import Sandbox, product, wait_for
@@ -20,11 +21,29 @@ OURS = f"--namespace={NAMESPACE}"
 def cluster():
     with Sandbox("test-image") as cluster:
         cluster.add_nodes(*NODES)
+        cluster.first = {node.name: product.traces(node) for node in cluster.nodes}
+        cluster.first_runs = runs(cluster)
+        cluster.first_configz = [cluster.configz(name) for name in NODES]
         cluster.image = product.load_image(cluster)
-        manifests = cluster.run("kubedial", "manifests", "--image", cluster.image).stdout
-        cluster.kubectl("apply", "--filename=-", input=manifests)
-        cluster.kubectl("rollout", "status", f"deployment/{CONTROLLER}", OURS, "--timeout=100s")
+        deploy(cluster, cluster.image)
         yield cluster
+
+
+def deploy(cluster, image):
+    manifests = cluster.run("kubedial", "manifests", "--image", image, "--agents").stdout
+    cluster.kubectl("apply", "--filename=-", input=manifests)
+    for workload in (f"deployment/{CONTROLLER}", f"daemonset/{INSTALLER}"):
+        cluster.kubectl("rollout", "status", workload, OURS, "--timeout=200s", timeout=210)
+
+
+def runs(cluster):
+    return {name: product.kubelet_run(cluster.node(name)) for name in NODES}
+
+
+def builds(node):
+    """The bundles on a node, and the one that its agent runs."""
+    program = node.run("readlink", f"/proc/{product.agent_pid(node)}/exe").stdout
+    return node.run("ls", "-A", "/opt/kubedial-agent").stdout.split(), program.split("/")[3]
 
 
 def controllers(cluster):
@@ -98,9 +117,16 @@ def test_the_liveness_probe_is_answered(cluster):
         assert cluster.kubectl("get", "--raw", path) == "ok\n"
 
 
-def test_a_rollout_completes_and_the_controllers_outlive_their_kubelets(cluster):
+def test_the_daemon_set_installs_each_agent_and_restarts_no_kubelet(cluster):
+    build, client = cluster.image.rpartition(":")[2], product.connect(cluster)
     for node in cluster.nodes:
-        product.install_agent(cluster, node)
+        assert builds(node) == ([build], build)
+        assert "running" in node.run("/usr/local/bin/kubedial", "agent", "status").stdout
+    wait_for(lambda: all(product.node_status(client, name).state for name in NODES), "reports")
+    assert runs(cluster) == cluster.first_runs
+
+
+def test_a_rollout_completes_and_the_controllers_outlive_their_kubelets(cluster):
     assert roll_out(cluster, 150) == [150, 150]
     for pod in controllers(cluster).values():
         assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
@@ -121,3 +147,32 @@ def test_the_leader_resigns_when_its_pod_is_deleted(cluster):
     cluster.kubectl("patch", "pod", first, OURS, '--patch={"metadata":{"finalizers":null}}')
     wait_for(lambda: leader(cluster) not in (None, first), "another pod to lead")
     assert roll_out(cluster, 160) == [160, 160]
+
+
+def test_an_upgrade_replaces_each_agent_and_restarts_no_kubelet(cluster):
+    before = runs(cluster)
+    cluster.image = product.load_image(cluster, variant="next")
+    deploy(cluster, cluster.image)
+    build = cluster.image.rpartition(":")[2]
+    assert [builds(node) for node in cluster.nodes] == [([build], build)] * 2
+    assert runs(cluster) == before
+
+
+def test_a_new_node_gets_its_agent_and_its_settings(cluster):
+    node = cluster.boot_node("n3")
+    cluster.first["n3"] = cluster.first["n1"]
+    product.load_image(cluster, [node], variant="next")
+    node.join()
+    wait_for(lambda: cluster.configz("n3")["maxPods"] == 160, "the profile to reach n3", 200)
+    cluster.kubectl("wait", "--for=condition=Ready", "kubeletprofile/dense")
+
+
+def test_uninstalling_needs_no_access_to_the_nodes(cluster):
+    cluster.run("kubedial", "uninstall", "--node=n3", "--yes", timeout=200)
+    pods = ("get", "pods", OURS, "--field-selector=spec.nodeName=n3")
+    wait_for(lambda: INSTALLER not in cluster.kubectl(*pods), "the installer to leave n3")
+    cluster.run("kubedial", "uninstall", "--yes", timeout=200)
+    for node in cluster.nodes:
+        wait_for(lambda n=node: product.traces(n) == cluster.first[n.name], "the last files to go")
+    assert [cluster.configz(name) for name in NODES] == cluster.first_configz
+    assert "kubedial" not in cluster.kubectl("get", "nodes,ns,crd,clusterroles", "--show-labels")

@@ -45,6 +45,7 @@ _WATCH = 1
 _WHILE_AMISS = 5
 _AT_REST = 120
 _FILE_CHECK = 2
+_SIGN_IN_WAIT = 15
 _FILE_CHECK_WITHOUT_A_KUBELET = 0.1
 
 # How old the API server's word may be, and how long a turn waits for a newer one.
@@ -60,7 +61,6 @@ def run(store: Store, metrics_address: Address | None, *, put_back: bool) -> Non
     with store.locked():
         daemon = _Daemon(store, host, metrics, put_back=put_back)
         serve(metrics_address, metrics.registry, daemon.checks)
-        notifier.send("READY=1")
         daemon.run(notifier)
 
 
@@ -116,8 +116,13 @@ class _Daemon:
         # The first turn repairs the node, and must not depend on an API server.
         pause = self._guarded_turn()
         self._uplink.start()
+        # An installer takes READY as proof that this build works, so it waits for a sign-in.
+        ready_by: float | None = time.monotonic() + _SIGN_IN_WAIT
         while self._uplink.alive:
-            self._wait(pause, notifier)
+            if ready_by and (self._uplink.has_tried or time.monotonic() > ready_by):
+                notifier.send("READY=1")
+                ready_by = None
+            self._wait(min(pause, _WATCH) if ready_by else pause, notifier)
             pause = self._guarded_turn()
         raise RuntimeError("the uplink has died")
 

@@ -3,7 +3,11 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+_SYNCS_AT_ONCE = 32
 
 
 def write(path: Path, content: bytes, mode: int = 0o600) -> None:
@@ -50,18 +54,25 @@ def remove(path: Path) -> None:
 
 def copy_tree(source: Path, target: Path) -> None:
     """The copy is root's alone to change, and takes its SELinux labels from where it lands."""
+    copies = list(_copied(source, target))
+    # Side by side, thousands of syncs share a few commits of the file system's journal.
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(_sync, copies))
+
+
+def _copied(source: Path, target: Path) -> Iterator[Path]:
     target.mkdir(mode=0o755)
+    yield target
     for entry in source.iterdir():
         copy = target / entry.name
         if entry.is_symlink():
             copy.symlink_to(entry.readlink())
         elif entry.is_dir():
-            copy_tree(entry, copy)
+            yield from _copied(entry, copy)
         else:
             shutil.copyfile(entry, copy)
             copy.chmod(entry.stat().st_mode & 0o755)
-            _sync(copy)
-    _sync(target)
+            yield copy
 
 
 def make_folder(path: Path) -> None:

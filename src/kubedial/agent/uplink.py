@@ -131,13 +131,12 @@ class Uplink:
         self._events = Recorder(self._client, "kubedial-agent")
         self._viewer: threading.Thread | None = None
         self._view: tuple[float, Cluster | None] = (float("-inf"), None)
+        self.alive = True
+        self.has_tried = False
+        """Whether it has signed in, or been given a reason why it cannot yet."""
 
     def start(self) -> None:
         self._thread.start()
-
-    @property
-    def alive(self) -> bool:
-        return self._thread.is_alive()
 
     @property
     def session(self) -> Session | None:
@@ -204,6 +203,18 @@ class Uplink:
         return session.client if session else None
 
     def _run(self) -> None:
+        try:
+            self._stay_signed_in()
+        finally:
+            self.alive = False
+            self._on_change()
+
+    def _note_try(self) -> None:
+        if not self.has_tried:
+            self.has_tried = True
+            self._on_change()
+
+    def _stay_signed_in(self) -> None:
         backoff, complaint = Backoff(), ""
         while True:
             try:
@@ -212,6 +223,7 @@ class Uplink:
                 if error.message != complaint:
                     complaint = error.message
                     log.warning("waiting for the API server", extra={"error": complaint})
+                self._note_try()
                 time.sleep(backoff.delay(error.retry_after))
 
     def _serve(self, session: Session, backoff: Backoff) -> None:
@@ -221,6 +233,7 @@ class Uplink:
         self._config, self._session = config, session
         for each in (config, report):
             each.mirror.start()
+        self._note_try()
         wait: float = 0
         try:
             while session.current:

@@ -25,7 +25,7 @@ def guard_spec() -> dict[str, Any]:
     """An admission policy. RBAC cannot say that the controller may touch these objects alone."""
     node = f"variables.name.substring({len(GRANT_PREFIX)})"
     role = (
-        "!has(object.aggregationRule) && object.rules.all(r, "
+        "!has(object.aggregationRule) && object.rules.all(r, has(r.resourceNames) && "
         f"r.resources == ['nodes/configz'] && r.resourceNames == [{node}])"
     )
     binding = (
