@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kubedial.api.meta import Condition, clipped
-from kubedial.api.nodeconfig import AWAITING_ACCESS, CONFIRMED
+from kubedial.api.nodeconfig import AWAITING_ACCESS, CONFIRMED, STARTING
 from kubedial.engine.compose import Unapplied
 from kubedial.engine.dropin import Values
 from kubedial.engine.effective import Effective
@@ -26,7 +26,7 @@ def unconfirmed(reason: str, why: str) -> Condition:
     return Condition(type=CONFIRMED, status="Unknown", reason=reason, message=message)
 
 
-STARTING = unconfirmed("Starting", "the kubelet has yet to start with them")
+NOT_YET = unconfirmed(STARTING, "the kubelet has yet to start with them")
 WAITING = unconfirmed(AWAITING_ACCESS, "the node waits for the right to read its own /configz")
 
 

@@ -69,7 +69,7 @@ class Witness:
             return Testimony(confirmation.verdict(differing), differing)
         if outgoing or not (self._host.run and seen.probes.finished_starting):
             self._asking = None
-            return Testimony(confirmation.STARTING)
+            return Testimony(confirmation.NOT_YET)
         if obstacle := confirmation.obstacle(config):
             return Testimony(obstacle)
         if self._asking != question:

@@ -37,6 +37,8 @@ CONFIRMED = "Confirmed"
 UNINSTALLING = "Uninstalling"
 AWAITING_ACCESS = "AwaitingAccess"
 """The reason with which Confirmed asks for the right to read the node's own /configz."""
+STARTING = "Starting"
+"""Its reason while the kubelet has yet to run with the values."""
 
 STORE_FOLDER = "/var/lib/kubedial"
 FILES_PREFIX = "files-"

@@ -219,7 +219,7 @@ class NodeCounts(Model, frozen=True, kw_only=True):
     leaving: int
     """Nodes that still have to give the profile up. They also count in one of the states above."""
     unconfirmed: int = 0
-    """Updated nodes whose /configz has not been read, or does not show what was predicted."""
+    """Updated nodes whose /configz cannot be read, or does not show what was predicted."""
 
 
 class Problem(Model, frozen=True, kw_only=True):

@@ -24,6 +24,7 @@ from kubedial.cli.reading.snapshot import (
 )
 from kubedial.engine.words import listed
 from kubedial.fleet.goals import FLEET_FROZEN
+from kubedial.fleet.members import stays_unconfirmed
 from kubedial.fleet.overview import NodeOverview, overview_of
 from kubedial.fleet.view import view_of
 
@@ -162,7 +163,7 @@ def _print_each_node(overviews: Sequence[NodeOverview]) -> None:
 def _print_unconfirmed(overviews: Sequence[NodeOverview]) -> None:
     by_cause: dict[str, list[str]] = defaultdict(list)
     for each in overviews:
-        if each.confirmation and each.confirmation.status == "Unknown" and not each.error:
+        if each.confirmation and stays_unconfirmed(each.confirmation) and not each.error:
             by_cause[clipped(each.confirmation.message, _LONGEST_NOTE)].append(each.name)
     for message, names in list(by_cause.items())[:_MOST_NOTES]:
         print_wrapped(message, indent=2, label=f"{listed(names, 3)}:", colour="cyan")

@@ -11,6 +11,7 @@ from kubedial.api.meta import Condition, OwnerReference, find_condition
 from kubedial.api.nodeconfig import (
     AWAITING_ACCESS,
     CONFIRMED,
+    STARTING,
     NodeConfigSpec,
     NodeConfigStatus,
     NodeKubeletConfig,
@@ -107,6 +108,13 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
     def joining(self) -> bool:
         """It is new, and busy with the completed revisions that it was given."""
         return self.busy and any(step.role == "Join" for step in self.open_steps)
+
+
+def stays_unconfirmed(confirmation: Condition | None) -> bool:
+    """Whether /configz has not borne the values out, and is not about to be asked."""
+    if confirmation is None or confirmation.reason in (STARTING, AWAITING_ACCESS):
+        return False
+    return confirmation.status != "True"
 
 
 def member_of(node: Node, config: NodeKubeletConfig | None) -> Member:

@@ -9,7 +9,7 @@ from kubedial.api.profile import MAX_PROBLEMS, NodeCounts, Problem, ProfileStatu
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.words import counted, listed
 from kubedial.fleet.goals import Direction, requests_digest
-from kubedial.fleet.members import Fleet, Phase
+from kubedial.fleet.members import Fleet, Phase, stays_unconfirmed
 from kubedial.fleet.progress import Progress, problems_of
 from kubedial.fleet.revisions import values_of
 from kubedial.fleet.standing import Place, Standing, Survey
@@ -112,8 +112,7 @@ def _counts(survey: Survey) -> NodeCounts:
 
 
 def _is_unconfirmed(place: Place) -> bool:
-    confirmation = place.member.confirmation
-    return bool(place.wanted and confirmation and confirmation.status != "True")
+    return bool(place.wanted) and stays_unconfirmed(place.member.confirmation)
 
 
 def _described(problem: Problem) -> str:
