@@ -1,5 +1,6 @@
 """Reads this host's facts from /proc and /sys, from the same places as the kubelet."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from kubedial.engine.rules.host import KERNEL_SETTINGS
 
 T = TypeVar("T")
 
-_LISTENING = "0A"
+_LISTENING = b"0A"
 
 # On cgroup v1 the kubelet looks for a cgroup in each of these hierarchies that is mounted.
 _V1_HIERARCHIES = ("cpu", "cpuacct", "cpuset", "hugetlb", "memory", "pids", "systemd")
@@ -150,33 +151,39 @@ def _cgroup_exists(root: Path, version: int | None, name: str) -> bool | None:
     return None if not found or None in found else all(found)
 
 
-def _listeners(root: Path) -> dict[str, int] | None:
+def _listeners(table: Path) -> dict[str, int] | None:
     """The port of each listening socket, by the name that a file descriptor links to."""
-    tables = [_read(root / "proc/net" / name) for name in ("tcp", "tcp6")]
-    if tables[0] is None:
-        return None
-    rows = (line.split() for table in tables for line in (table or "").splitlines()[1:])
-    return {
-        f"socket:[{row[9]}]": int(row[1].rpartition(":")[2], 16)
-        for row in rows
-        if row[3] == _LISTENING
-    }
-
-
-def _ports_in_use(root: Path, kubelet_pid: int | None) -> tuple[int, ...] | None:
-    before = _listeners(root)
     try:
-        descriptors = list((root / f"proc/{kubelet_pid}/fd").iterdir()) if kubelet_pid else []
+        # Listeners come first. The kernel works out only as much as is read, and on a busy node
+        # the rest is long.
+        with table.open("rb", buffering=256) as lines:
+            rows = map(bytes.split, itertools.islice(lines, 1, None))
+            return {
+                f"socket:[{int(row[9])}]": int(row[1].rpartition(b":")[2], 16)
+                for row in itertools.takewhile(lambda row: row[3] == _LISTENING, rows)
+            }
+    except OSError:
+        return None
+
+
+def _held_by(root: Path, pid: int | None) -> set[str] | None:
+    try:
+        return set(map(_link, (root / f"proc/{pid}/fd").iterdir())) if pid else set()
     except PermissionError:
         return None
     except OSError:
-        descriptors = []
-    own = {_link(descriptor) for descriptor in descriptors}
-    # Read twice, so that a kubelet which starts or stops meanwhile is not taken for a stranger.
-    after = _listeners(root)
-    if before is None or after is None:
+        return set()
+
+
+def _ports_in_use(root: Path, kubelet_pid: int | None) -> tuple[int, ...] | None:
+    before = _held_by(root, kubelet_pid)
+    ipv4, ipv6 = (_listeners(root / "proc/net" / name) for name in ("tcp", "tcp6"))
+    # Asked twice, so that a kubelet which starts or stops meanwhile is not taken for a stranger.
+    after = _held_by(root, kubelet_pid)
+    if before is None or after is None or ipv4 is None:
         return None
-    return tuple(sorted({after[name] for name in (before.keys() & after.keys()) - own}))
+    ports = ipv4 | (ipv6 or {})
+    return tuple(sorted({ports[name] for name in ports.keys() - before - after}))
 
 
 def _checkpoint(path: Path) -> str | None:
