@@ -9,7 +9,6 @@ import time
 import msgspec
 
 from kubedial.agent import change, departure, durable
-from kubedial.agent.health import hangs
 from kubedial.agent.host import Host, this_node
 from kubedial.agent.inspector import Inspector
 from kubedial.agent.kubelet import RUNTIME_FOLDER, Run
@@ -238,9 +237,8 @@ class _Daemon:
             or not self._host.run
         ):
             return _WATCH
-        return min(
-            agent.recheck_at - now, _WHILE_AMISS if agent.status.drift or hangs(seen) else _AT_REST
-        )
+        amiss = agent.status.drift or not seen.probes.finished_starting
+        return min(agent.recheck_at - now, _WHILE_AMISS if amiss else _AT_REST)
 
     def _report(self) -> Report:
         on_disk = self._host.on_disk

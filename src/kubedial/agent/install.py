@@ -171,7 +171,7 @@ def _agent_steps(host: Host, packed: Bundle | None, arguments: Sequence[str]) ->
     if packed and not packed.folder.exists():
         yield _Step(f"copy kubedial to {packed.folder}", packed.copy, prune_builds)
     python, build = (str(packed.python), packed.build) if packed else (sys.executable, _build())
-    folders = (str(host.drop_in_path.parent), root_folder(host.config))
+    folders = map(os.path.realpath, (str(host.drop_in_path.parent), root_folder(host.config)))
     text = unitfiles.agent_unit(python, build, arguments, folders).encode()
     before, unit = durable.read(AGENT_UNIT), Unit.show(AGENT)
     # At boot, the unit may still be starting when the DaemonSet's pod looks at it.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from kubedial.engine.dropin import DEFAULT_FOLDER
 from kubedial.sources.units import settings_in
@@ -14,13 +15,14 @@ KUBEADM_VARIABLE = "KUBELET_CONFIG_ARGS"
 OWN_VARIABLE = "KUBEDIAL_ARGS"
 
 _ON_DEMAND = f"EnvironmentFile=-{FLAG_FILE}\n"
-_READ_ONLY = ("/usr/", "/boot/", "/efi/", "/home/", "/root/", "/run/user/")
+_GUARDED = ("/etc/kubedial", "/etc/kubernetes/manifests", "/etc/kubernetes/pki", "/etc/systemd")
+_READ_ONLY = (*_GUARDED, "/usr", "/boot", "/efi", "/home", "/root", "/run/user")
 
 
 def agent_unit(python: str, build: str, arguments: Iterable[str], writes_to: Iterable[str]) -> str:
     """`build` names the code, so that the text changes whenever the agent has to restart."""
     more = "".join(f" {_quoted(each.replace('$', '$$'))}" for each in arguments)
-    unusual = (path for path in writes_to if f"{path}/".startswith(_READ_ONLY))
+    unusual = (path for path in writes_to if any(map(PurePath(path).is_relative_to, _READ_ONLY)))
     writable = "".join(f"ReadWritePaths={_quoted(f'-{path}')}\n" for path in unusual)
     return f"""{_NOTICE}\
 # It neither needs the kubelet nor is ordered against it: its job is to be up when that is down.
@@ -45,7 +47,7 @@ NoNewPrivileges=yes
 # Not strict: a folder that is removed and made again, as in a reset, would come back read-only.
 ProtectSystem=yes
 ProtectHome=read-only
-ReadOnlyPaths=-/etc/kubedial -/etc/kubernetes/manifests -/etc/kubernetes/pki -/etc/systemd
+ReadOnlyPaths={" ".join("-" + path for path in _GUARDED)}
 {writable}\
 PrivateDevices=yes
 ProtectClock=yes

@@ -3,10 +3,10 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from kubedial.api import rbac
-from kubedial.api.core import NODES
+from kubedial.api.core import NODES, PODS, Pod
 from kubedial.api.grants import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, GRANT_PREFIX
 from kubedial.api.installer import INSTALLER
 from kubedial.api.manifests import manifests
@@ -18,11 +18,13 @@ from kubedial.fleet.members import member_of
 from kubedial.kube.client import Client
 from kubedial.kube.errors import NotFoundError
 
+T = TypeVar("T")
+
 WHAT_GOES = f"the CRDs, their RBAC, and the namespace {NAMESPACE} with all in it are deleted"
 
 _DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets", Object, NAMESPACE)
 _WAIT_SECONDS = 60
-_POLL = 0.25
+_POLL = 0.5
 
 
 def delete_profile(client: Client, name: str, *, revert: bool) -> KubeletProfile | None:
@@ -44,10 +46,31 @@ def keep_installer_away(client: Client, nodes: Sequence[str]) -> None:
     if client.find(_DAEMON_SETS, INSTALLER):
         for name in nodes:
             client.patch(NODES, name, {"metadata": {"labels": {AGENT_LABEL: "false"}}})
+        _await_installers(client, nodes)
 
 
 def delete_installer(client: Client) -> None:
     _delete(client, _DAEMON_SETS, INSTALLER)
+    _await_installers(client, None)
+
+
+def _await_installers(client: Client, nodes: Sequence[str] | None) -> None:
+    """One that is still there could install again, or make its node refuse a restart."""
+
+    def remaining() -> list[Pod]:
+        pods = client.list(PODS.within(NAMESPACE)).items
+        ours = (pod for pod in pods if pod.metadata.name.startswith(INSTALLER))
+        return [pod for pod in ours if nodes is None or pod.spec.node_name in nodes]
+
+    _until_none(remaining)
+
+
+def _until_none(remaining: Callable[[], list[T]]) -> list[T]:
+    """Returns what is left when the time is up."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while (left := remaining()) and time.monotonic() < deadline:
+        time.sleep(_POLL)
+    return left
 
 
 def delete_all(client: Client, say: Callable[[str], None]) -> None:
@@ -58,12 +81,7 @@ def delete_all(client: Client, say: Callable[[str], None]) -> None:
         _delete(client, resource, name)
     for resource, name in list(_unlisted(client)):
         _delete(client, resource, name)
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while (
-        listed := [each for each in listed if client.find(*each)]
-    ) and time.monotonic() < deadline:
-        time.sleep(_POLL)
-    for resource, name in listed:
+    for resource, name in _until_none(lambda: [each for each in listed if client.find(*each)]):
         say(f"Kubernetes is still deleting {resource.kind} {name}")
 
 
