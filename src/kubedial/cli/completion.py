@@ -71,7 +71,7 @@ def teach(command: click.Command) -> None:
 
 def _complete(
     words: _Words | None, files: bool, ctx: click.Context, incomplete: str
-) -> "list[CompletionItem[Any]]":  # Quoted, as it is not generic in click 8.2.
+) -> "list[CompletionItem[Any]]":  # Quoted, as it is not generic in click 8.3.
     found: set[str] = set()
     with contextlib.suppress(KubedialError):
         found.update(words(ctx, incomplete) if words else ())
