@@ -1,6 +1,7 @@
 """Gathers what the engine needs to judge a change on this node, and asks the binary as well."""
 
 from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
@@ -40,6 +41,8 @@ class Inspector:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._last_cluster: Cluster | None = None
+        self._last_wanted: Checkpoint | None = None
+        self._asker = ThreadPoolExecutor(1, "preflight")
 
     def review(
         self, state: State, seen: Observation, assignment: Assignment
@@ -67,6 +70,10 @@ class Inspector:
         # First, so that neither we nor the binary open a path that the policy forbids.
         if forbidden := self._forbidden(state, wanted):
             return wanted, Review(objections=(forbidden,))
+        # The binary takes longer than our own checks, so it begins first. But not for a hold, which
+        # comes back again and again, and seldom gets as far as the binary.
+        is_new = wanted != self._last_wanted and wanted.values != state.active.values
+        self._last_wanted = wanted
         verdict = self.judge(
             state.active.values,
             wanted.values,
@@ -74,6 +81,7 @@ class Inspector:
             acknowledged=(*assignment.acknowledge, *taken_for_granted(assignment.revisions)),
             drained=assignment.drained,
             activate_edits=wants_restart(state, assignment),
+            asked=self._asker.submit(self._ask_binary, wanted.values) if is_new else None,
         )
         return wanted, verdict
 
@@ -105,6 +113,7 @@ class Inspector:
         acknowledged: Collection[str] = (),
         drained: bool = False,
         activate_edits: bool = False,
+        asked: Future[str | None] | None = None,
     ) -> Review:
         """Whether the kubelet may be restarted with `wanted` in our drop-in."""
         if objection := self._unmanageable():
@@ -117,7 +126,9 @@ class Inspector:
                 return Review(objections=_silent(verdict.objections), unchanged=True)
             # Whatever else is wrong may well be those edits' doing.
             return Review(objections=(edits,))
-        if not verdict.objections and (refusal := self._binary_objection(active, composition)):
+        if not verdict.objections and (
+            refusal := self._binary_objection(active, composition, asked)
+        ):
             return Review(objections=(refusal,))
         return msgspec.structs.replace(verdict, unchanged=False)
 
@@ -249,8 +260,10 @@ class Inspector:
     def _ask_binary(self, values: Values) -> str | None:
         return preflight.objection_of(self._host.on_disk.with_values(values))
 
-    def _binary_objection(self, active: Values, wanted: Composition) -> Objection | None:
-        words = self._ask_binary(wanted.values)
+    def _binary_objection(
+        self, active: Values, wanted: Composition, asked: Future[str | None] | None = None
+    ) -> Objection | None:
+        words = asked.result() if asked else self._ask_binary(wanted.values)
         if words is None:
             return None
         if words == self._ask_binary(active):

@@ -134,7 +134,7 @@ class Agent:
             self.state, config = rejoin.afresh(self.state, seen), None
         self._spec = config.spec if config else NodeConfigSpec(frozen=self._spec.frozen)
         spec = change.for_this_node(self._spec, self.state, seen)
-        drift = self._drift(seen)
+        before = self.state
         if config:
             self.state = change.noting(self.state, spec, seen)
         if seen.paused:
@@ -145,6 +145,8 @@ class Agent:
         self._remember()
         if not seen.paused:
             self._act(seen, spec)
+        # Last, so that no restart waits for it. A new trial spares it the checks just made.
+        drift = self._drift(before.but(trial=before.trial or self.state.trial), seen)
         # A new process takes its transition times from the status that the last one left.
         first = config is not None and not self.status.observed_generation
         testimony = self._lookout.testimony(self.state, seen)
@@ -164,12 +166,12 @@ class Agent:
             previous=config.status if config and first else self.status,
         )
 
-    def _drift(self, seen: Observation) -> tuple[Drift, ...]:
+    def _drift(self, state: State, seen: Observation) -> tuple[Drift, ...]:
         put_back = self._put_back and not seen.paused
         try:
-            return tuple(self._lookout.drift(self.state, seen, put_back=put_back))
+            return tuple(self._lookout.drift(state, seen, put_back=put_back))
         except Exception:
-            # Reporting must never stand between a dead kubelet and its undo.
+            # Reporting must never cost a trial its watch.
             log.exception("cannot look for drift")
             return self.status.drift
 

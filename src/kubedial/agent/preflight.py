@@ -51,7 +51,8 @@ def _ask(kubelet: str, layers: Layers, folder: Path) -> str | None:
     done = subprocess.run(
         [kubelet, *layers.flags, *ours],
         cwd=layers.working_directory,
-        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+        # Collecting garbage takes a fifth of so short a life.
+        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "GOGC": "400"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
