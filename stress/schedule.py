@@ -161,6 +161,7 @@ def _change(
             acknowledge = dice.choice([(), ("value-masked",)])
         case Kind.MISSPELT:
             config[MISSPELT_FIELD] = 100 + serial
+            acknowledge = dice.choice([(), ("field-unknown",)])
         case Kind.DELETION:
             config = {}
     return Change(at, profile, kind, config, acknowledge, dice.choice((1, 2, 2)))

@@ -148,6 +148,7 @@ class _NodeWatcher:
         self._as_node = stage.client_of(name)
         self._events: list[KubeletEvent] = list(stage.kubelet_events(name, skip=0))
         self._looked = self._tried_access = time.monotonic()
+        self._ready = True
         self._crashed = Stopwatch(_TO_UNDO_A_CRASH)
         self._down = Stopwatch(_TO_BE_READY)
         self._untrue = Stopwatch(_TO_CORRECT_A_CLAIM)
@@ -185,6 +186,9 @@ class _NodeWatcher:
     def _look_at_the_kubelet(self, seconds: float) -> None:
         name, client, record = self._name, self._stage.client, self._record
         node, config = client.get(NODES, name), client.get(NODE_CONFIGS, name)
+        if node.ready != self._ready:
+            self._ready = node.ready
+            record.say(name, f"Node is {'Ready' if node.ready else 'not Ready'}")
         configz = read_configz(client, node, timeout=3)
         down = isinstance(configz, Unread) or not node.ready
         excused = down and record.suffers(name, Mishap.RUNTIME_OUTAGE)
