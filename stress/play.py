@@ -101,10 +101,14 @@ class Player:
                 return
 
     def _uninstall(self) -> None:
+        """One node by hand, from under its profiles, and then the whole cluster."""
         stage, record = self._stage, self._record
-        for name, node in stage.nodes.items():
-            node.run("kubedial", "agent", "uninstall")
-            record.say(name, "is uninstalled")
+        record.say("operator", f"uninstalls the agent of {schedule.NODES[0]}")
+        stage.nodes[schedule.NODES[0]].run("kubedial", "agent", "uninstall")
+        record.say("operator", "uninstalls kubedial")
+        stage.cluster.run("kubedial", "uninstall", "--yes", timeout=_TO_SETTLE)
+        record.check(Promise.TRACE, promises.differences({}, stage.api_objects()))
+        for name in stage.nodes:
             for before, after in (
                 (stage.local[name], stage.cluster.configz(name)),
                 (stage.first_files[name], stage.files(name)),

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from kubedial.api.meta import find_condition
-from kubedial.api.nodeconfig import AssignmentRef, NodeConfigStatus, NodeState
+from kubedial.api.nodeconfig import CONFIRMED, AssignmentRef, NodeConfigStatus, NodeState
 from kubedial.api.profile import KubeletProfile, Reason
 from stress.schedule import (
     FLAGGED_FIELD,
@@ -86,6 +86,13 @@ def untrue_claims(
     for difference in differences(_effective(node, local, layers), configz):
         active = status.active.name if status.active else "nothing"
         yield f"{node} says {status.state} with {active} active, but in /configz {difference}"
+
+
+def denied_claims(node: str, status: NodeConfigStatus) -> Iterator[str]:
+    """Either the agent's prediction is wrong, or its reading of /configz is."""
+    confirmed = find_condition(status.conditions, CONFIRMED)
+    if confirmed and confirmed.status == "False":
+        yield f"{node} says that {confirmed.message}"
 
 
 def bad_fallbacks(node: str, status: NodeConfigStatus, revisions: Revisions) -> Iterator[str]:

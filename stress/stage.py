@@ -33,11 +33,7 @@ ExecStartPre=/bin/sh /etc/kubelet-diary.sh
 ExecStopPost=/bin/sh /etc/kubelet-diary.sh
 """
 
-# Every file of /etc by its content, and elsewhere whatever bears our name.
-_LIST_FILES = r"""
-find /etc -type f -exec sha256sum {} + -o -printf '%y  %p\n'
-find /run /var /opt /usr/local /usr/lib/systemd -xdev -name '*kubedial*' -printf '%y  %p\n'
-"""
+_LIST_ETC = r"find /etc -type f -exec sha256sum {} + -o -printf '%y  %p\n'"
 
 
 class Stage:
@@ -55,8 +51,16 @@ class Stage:
         self.client = product.connect(cluster)
 
     def files(self, node: str) -> dict[str, str]:
-        lines = self.nodes[node].run("sh", "-c", _LIST_FILES, check=False).stdout.splitlines()
-        return {path: what[:12] for what, _, path in (line.partition("  ") for line in lines)}
+        """All of /etc by its content, and elsewhere whatever could be ours."""
+        lines = self.nodes[node].run("sh", "-c", _LIST_ETC).stdout.splitlines()
+        etc = {path: what[:12] for what, _, path in (line.partition("  ") for line in lines)}
+        return dict.fromkeys(product.traces(self.nodes[node]), "there") | etc
+
+    def api_objects(self) -> dict[str, str]:
+        """Of the kinds that installing or the controller creates outside our namespace."""
+        kinds = "crds,namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies"
+        names = self.cluster.kubectl("get", kinds, "--output=name").split()
+        return dict.fromkeys((name for name in names if "kubedial" in name), "there")
 
     def from_disk(self, node: str, path: str) -> str:
         """Works while the node has no power. Empty if there is no such file."""

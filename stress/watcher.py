@@ -37,6 +37,7 @@ _TO_CORRECT_A_CLAIM = 45
 
 _HIDING = (Mishap.POWER_CUT, Mishap.PARTITION, Mishap.API_OUTAGE)
 _ON_TRIAL = (NodeState.TRIAL, NodeState.ROLLING_BACK)
+_CAN_I = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _DELETED = {"metadata": {}, "spec": {"nodeName": ""}, "status": {"phase": "Deleted"}}
 
 
@@ -119,6 +120,7 @@ class Watcher:
         reason = f" ({status.error.reason})" if status.error else ""
         if self._tell(name, f"{status.state}{reason}  {status.assigned and status.assigned.name}"):
             record.count("Node states", status.state)
+        record.check(Promise.TRUE, promises.denied_claims(name, status))
         record.check(Promise.NODE, promises.bad_fallbacks(name, status, record.revisions))
         record.check(Promise.BLAME, promises.false_blame_by_node(name, status, record.revisions))
         record.check(Promise.NO_OP, promises.silent_no_ops_on_node(name, status, record.revisions))
@@ -217,6 +219,14 @@ class _NodeWatcher:
                 request = f"{method} {path}"
                 breaches = promises.wrong_access(self._name, request, due=due, granted=granted)
                 self._record.check(Promise.PRIVILEGE, breaches)
+        # A kubelet asks the API server this when it is called directly. Such grants come and go.
+        for other in sorted(set(schedule.NODES) - {self._name}):
+            wish = {"verb": "get", "resource": "nodes", "subresource": "configz", "name": other}
+            reply = self._as_node.request("POST", _CAN_I, {"spec": {"resourceAttributes": wish}})
+            granted = json.loads(reply)["status"]["allowed"]
+            request = f"/configz of {other}"
+            breaches = promises.wrong_access(self._name, request, due=False, granted=granted)
+            self._record.check(Promise.PRIVILEGE, breaches)
 
 
 def _requests(node: str) -> Iterator[tuple[str, str, bool]]:

@@ -63,6 +63,13 @@ def test_a_claim_is_true_only_if_all_of_configz_agrees():
     assert untrue("n1", ["left@masked"])
 
 
+@pytest.mark.parametrize("confirmed", ["True", "Unknown", "False"])
+def test_an_agent_must_not_find_configz_against_itself(confirmed):
+    conditions = (Condition(type="Confirmed", status=confirmed, reason="Any"),)
+    claim = status("Promoted", conditions=conditions)
+    assert any(promises.denied_claims("n1", claim)) == (confirmed == "False")
+
+
 def test_a_fatal_revision_is_no_fallback():
     assert not list(promises.bad_fallbacks("n1", status("Promoted", "left@good"), REVISIONS))
     assert list(promises.bad_fallbacks("n1", status("Promoted", "left@crash"), REVISIONS))
