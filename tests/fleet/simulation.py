@@ -184,11 +184,11 @@ class World:
         plain = merged(msgspec.to_builtins(self.nodes[name]), msgspec.to_builtins(patch))
         self.nodes[name] = msgspec.convert(plain, Node)
 
-    def set_ready(self, name: str, ready: bool) -> None:
+    def set_ready(self, name: str, ready: bool | str) -> None:
         self.patch_node(name, {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}})
 
     def set_power(self, name: str, on: bool) -> None:
-        self.set_ready(name, on)
+        self.set_ready(name, on or "Unknown")
         self.agents[name].alive = on
 
     def apply(self, name: str = "p", pods: int | None = None, **spec: Any) -> str:

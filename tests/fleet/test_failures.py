@@ -198,6 +198,46 @@ def test_a_deletion_leaves_its_removal_for_a_node_that_is_down() -> None:
     assert world.run().running(200) == []
 
 
+def on_trial_for_another_profile() -> World:
+    world = running(1, 200)
+    world.apply("other", config={"podPidsLimit": 5})
+    assert world.settle().on_trial == ["n1"]
+    return world
+
+
+def test_a_node_that_is_not_ready_during_a_trial_is_waited_for_by_other_profiles() -> None:
+    world = on_trial_for_another_profile()
+    world.set_ready("n1", False)
+    world.apply(pods=210)
+    assert world.settle().ready().reason == "Canary"
+    world.delete()
+    assert world.settle().ready().reason == "Removing"
+    world.set_ready("n1", True)
+    assert (list(world.run().profiles), world.conditions("other")) == (["other"], {"Ready"})
+    assert world.order == ["n1", "n1"]
+
+
+def test_a_deletion_does_not_cut_short_the_trial_of_a_node_that_is_lost() -> None:
+    world = on_trial_for_another_profile()
+    world.set_power("n1", False)
+    world.delete()
+    assert world.run(3600).status("other").problems[0].state == "Lost"
+    world.set_power("n1", True)
+    assert (list(world.run().profiles), world.conditions("other")) == (["other"], {"Ready"})
+
+
+def test_a_deletion_does_not_pin_an_old_failure_on_a_fix_that_is_unanswered() -> None:
+    world = running(1, 200)
+    world.apply("other", pods=BAD, priority=1)
+    world.run().agents["n1"].alive = False
+    world.apply("other", pods=210, priority=1)
+    world.settle().set_power("n1", False)
+    world.delete()
+    assert world.run(3600).status("other").failure is None
+    world.set_power("n1", True)
+    assert (list(world.run().profiles), world.running(210)) == (["other"], ["n1"])
+
+
 def recreate_configs(world: World) -> None:
     for name in world.configs:
         world.configs[name] = NodeKubeletConfig(metadata=ObjectMeta(name=name, generation=1))

@@ -159,14 +159,20 @@ def _revised(goal: Goal, place: Place, fleet: Fleet) -> NodeConfigSpec | None:
 
 def _partings(survey: Survey, fleet: Fleet) -> Iterator[tuple[Member, NodeConfigSpec]]:
     """A deletion does not wait for the last few unreachable nodes: it leaves them the removal."""
-    away = survey.having(*_UNREACHABLE)
+    goal, away = survey.goal, survey.having(*_UNREACHABLE)
     rest = len(survey.places) - survey.count(Standing.UPDATED)
-    if survey.goal.direction is Direction.REMOVAL and len(away) == rest:
-        carrying = [place.member for place in away if _carries(place, survey.goal)]
+    if goal.direction is Direction.REMOVAL and len(away) == rest:
+        carrying = [place.member for place in away if _carries(place, goal)]
         if len(carrying) <= survey.budget:
             for member in carrying:
-                if not unassignable(survey.goal, member, fleet):
-                    yield member, steps.assign(member, survey.goal, "Parting", fleet)
+                if not (_owes_a_verdict(member, goal, fleet) or unassignable(goal, member, fleet)):
+                    yield member, steps.assign(member, goal, "Parting", fleet)
+
+
+def _owes_a_verdict(member: Member, goal: Goal, fleet: Fleet) -> bool:
+    """On another profile's change. Closing that step would take its last status for the answer."""
+    others = (step for step in member.open_steps if step.profile != goal.name)
+    return member.busy and any(s.role != "Return" or not fleet.overdue(member) for s in others)
 
 
 def _carries(place: Place, goal: Goal) -> bool:

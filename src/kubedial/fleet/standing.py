@@ -184,7 +184,9 @@ def _without_a_step(
 def _before_a_step(goal: Goal, member: Member, fleet: Fleet) -> tuple[Standing, NodeError | None]:
     if member.frozen:
         return Standing.FROZEN, None
-    if not member.up or fleet.overdue(member):
+    # A kubelet that another profile has just restarted may call itself not Ready for a while.
+    restarting = member.busy and not (member.crashed or member.node.given_up)
+    if not (member.up or restarting) or fleet.overdue(member):
         return _unreachable(member), None
     error = unassignable(goal, member, fleet)
     return Standing.HELD if error else Standing.WAITING, error
