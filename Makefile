@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bundle image demo sandbox sandbox-down test lint docs bench stress
+.PHONY: bundle image demo sandbox sandbox-down test test-cgroup-v2 lint docs bench stress
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m sandbox.demo
@@ -16,6 +16,11 @@ sandbox-down: $(INSTALLED)
 # Tests on real nodes mostly wait, so more of them run at once than there are cores.
 test: lint
 	$(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder
+
+# The tests that read a node's cgroups, on an emulated machine. Too slow for `test`.
+test-cgroup-v2: $(INSTALLED)
+	$(BIN)/python -m sandbox.vm $(BIN)/pytest --verbose --timeout=0 tests/real/test_agent_harm.py \
+		-k 'reservations or threshold or overridden'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
