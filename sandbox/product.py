@@ -155,7 +155,7 @@ def traces(node: Node) -> list[str]:
     """The paths at which kubedial could have left something on a node."""
     folders = ("/etc", "/opt", "/run", "/usr/local/bin", "/var/lib")
     found = node.run("find", *folders, "-maxdepth", "5", check=False).stdout.split("\n")
-    ours = ("kubedial", "/etc/kubernetes/", "/etc/systemd/system/kubelet.service.d/9")
+    ours = ("kubedial", "/etc/kubernetes/", "/etc/systemd/system/kubelet.service.d/zz")
     return sorted(path for path in found if any(part in path for part in ours))
 
 

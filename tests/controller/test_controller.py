@@ -11,11 +11,10 @@ from kubedial.api.core import CONFIG_MAPS, NODES
 from kubedial.api.history import REVISIONS
 from kubedial.api.manifests import manifests
 from kubedial.api.meta import NAMESPACE
-from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.api.nodeconfig import NODE_CONFIGS, STARTUP_TAINT
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
 from kubedial.controller.loop import Controller
-from kubedial.fleet.marks import STARTUP_TAINT
 from kubedial.kube.client import Client, path_of
 from kubedial.kube.errors import RequestError
 from kubedial.kube.kubeconfig import load_kubeconfig

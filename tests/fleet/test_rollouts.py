@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from kubedial.api.nodeconfig import FREEZE_ANNOTATION, NodeError
+from kubedial.api.nodeconfig import FREEZE_ANNOTATION, STARTUP_TAINT, NodeError
 from kubedial.api.profile import APPROVE, PAUSE, RESTART, RETRY
-from kubedial.fleet.marks import CORDONED, SCALE_DOWN_DISABLED, STARTUP_TAINT
+from kubedial.fleet.marks import CORDONED, SCALE_DOWN_DISABLED
 from kubedial.fleet.planner import MAX_STANDING_HOLDS
 from tests.fleet.simulation import BAD, World
 

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from kubedial.api.core import NODES, PODS
 from kubedial.api.meta import NAMESPACE
-from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.api.nodeconfig import NODE_CONFIGS, STARTUP_TAINT
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
-from kubedial.fleet.marks import CORDONED, STARTUP_TAINT
+from kubedial.fleet.marks import CORDONED
 from kubedial.kube.mirror import Mirror
 from sandbox import Sandbox, product
 from sandbox.node import Node

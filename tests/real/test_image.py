@@ -30,7 +30,8 @@ def cluster():
 
 
 def deploy(cluster, image):
-    manifests = cluster.run("kubedial", "manifests", "--image", image, "--agents").stdout
+    option = "--agent-option=--log-format=json"
+    manifests = cluster.run("kubedial", "manifests", "--image", image, "--agents", option).stdout
     cluster.kubectl("apply", "--filename=-", input=manifests)
     for workload in (f"deployment/{CONTROLLER}", f"daemonset/{INSTALLER}"):
         cluster.kubectl("rollout", "status", workload, OURS, "--timeout=200s", timeout=210)
@@ -43,7 +44,12 @@ def runs(cluster):
 def builds(node):
     """The bundles on a node, and the one that its agent runs."""
     program = node.run("readlink", f"/proc/{product.agent_pid(node)}/exe").stdout
-    return node.run("ls", "-A", "/opt/kubedial-agent").stdout.split(), program.split("/")[3]
+    kept = node.run("ls", "-A", "--ignore=current", "/opt/kubedial-agent").stdout.split()
+    return kept, program.split("/")[3]
+
+
+def reloads(node):
+    return node.run("systemctl", "show", "--property=UnitsLoadTimestampMonotonic").stdout
 
 
 def controllers(cluster):
@@ -121,6 +127,7 @@ def test_the_daemon_set_installs_each_agent_and_restarts_no_kubelet(cluster):
     build, client = cluster.image.rpartition(":")[2], product.connect(cluster)
     for node in cluster.nodes:
         assert builds(node) == ([build], build)
+        assert "--log-format=json" in node.run("systemctl", "cat", "kubedial-agent").stdout
         assert "running" in node.run("/usr/local/bin/kubedial", "agent", "status").stdout
     wait_for(lambda: all(product.node_status(client, name).state for name in NODES), "reports")
     assert runs(cluster) == cluster.first_runs
@@ -150,12 +157,31 @@ def test_the_leader_resigns_when_its_pod_is_deleted(cluster):
 
 
 def test_an_upgrade_replaces_each_agent_and_restarts_no_kubelet(cluster):
-    before = runs(cluster)
+    before = runs(cluster), list(map(reloads, cluster.nodes))
     cluster.image = product.load_image(cluster, variant="next")
     deploy(cluster, cluster.image)
     build = cluster.image.rpartition(":")[2]
     assert [builds(node) for node in cluster.nodes] == [([build], build)] * 2
-    assert runs(cluster) == before
+    assert (runs(cluster), list(map(reloads, cluster.nodes))) == before
+
+
+def test_a_build_that_does_not_start_is_tried_once_and_on_one_node(cluster):
+    good, bad = cluster.image.rpartition(":")[2], product.load_image(cluster, variant="bad")
+    refuse = f"! grep -q {bad.rpartition(':')[2]} /opt/kubedial-agent/current/BUNDLE"
+    for node in cluster.nodes:
+        picky = f"[Service]\nExecStartPre=/bin/sh -c '{refuse}'\n"
+        node.write("/run/systemd/system/kubedial-agent.service.d/a.conf", picky)
+        node.run("systemctl", "daemon-reload")
+    agents = {node.name: product.agent_pid(node) for node in cluster.nodes}
+    cluster.kubectl("set", "image", f"daemonset/{INSTALLER}", OURS, f"install={bad}")
+    pods = ("get", "pods", OURS, "--output=json")
+    wait_for(lambda: "delete this pod" in cluster.kubectl(*pods), "the installer to give up", 120)
+    assert sum(product.agent_pid(node) != agents[node.name] for node in cluster.nodes) == 1
+    for node in cluster.nodes:
+        wait_for(lambda n=node: product.agent_pid(n), "an agent")
+        assert builds(node) == ([good], good)
+        node.run("sh", "-c", "rm -r /run/systemd/system/kubedial-*; systemctl daemon-reload")
+    deploy(cluster, cluster.image)
 
 
 def test_a_new_node_gets_its_agent_and_its_settings(cluster):

@@ -23,7 +23,8 @@ def cluster():
         own.write(f"{OWN_FOLDER}/10-site.conf", f"{HEADER}registryBurst: 12\n")
         own.write("/etc/default/kubelet", f"KUBELET_EXTRA_ARGS=--config-dir {OWN_FOLDER}\n")
         flags = "--kubeconfig /etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml"
-        plain.write(KUBEADM_UNIT, f"[Service]\nExecStart=\nExecStart=/usr/bin/kubelet {flags}\n")
+        command = f"[Service]\nExecStart=\nExecStart=/usr/bin/kubelet {flags}\n"
+        plain.write(f"{UNITS}/kubelet.service.d/override.conf", command)
         rpm.run("sed", "-i", "s,/etc/default/,/etc/sysconfig/,", KUBEADM_UNIT)
         rpm.write("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS=--registry-burst=13\n")
         for node in cluster.nodes:
@@ -68,7 +69,7 @@ def apply(cluster, config, name="dense", **spec):
 def test_a_dry_run_says_what_it_would_do_and_does_none_of_it(cluster):
     node, before = cluster.node("rpm"), runs(cluster)
     said = node.run("kubedial", "agent", "install", "--dry-run").stderr
-    assert f"would write {UNITS}/kubelet.service.d/99-kubedial.conf" in said
+    assert f"would write {UNITS}/kubelet.service.d/zz-kubedial.conf" in said
     assert "by a restart" in said
     assert (appearance(cluster, node), runs(cluster)) == (cluster.first["rpm"], before)
 
@@ -82,6 +83,35 @@ def test_drop_ins_that_the_flag_would_bring_to_life_stop_an_install(cluster):
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
+def test_an_edit_that_systemd_has_not_read_stops_an_install(cluster):
+    node, edit = cluster.node("rpm"), f"{UNITS}/kubelet.service.d/20-new.conf"
+    for change in (f"mkdir -p $(dirname {edit}); echo > {edit}", f"echo >> {edit}", f"rm {edit}"):
+        node.run("sh", "-c", change)
+        done = node.run("kubedial", "agent", "install", "--no-restart", check=False)
+        assert (done.returncode, edit in done.stderr) == (1, True)
+        node.run("systemctl", "daemon-reload")
+    node.run("rmdir", edit.rpartition("/")[0])
+
+
+def test_an_install_that_loses_its_terminal_is_undone(cluster):
+    node = cluster.node("rpm")
+    script = "kubedial agent install 2>/tmp/said & until grep -qs restarting /tmp/said; do :; done"
+    done = node.run("sh", "-c", f"{script}; kill -HUP $!; wait $!", check=False)
+    assert (done.returncode, has_the_flag(node)) == (130, False)
+    assert appearance(cluster, node) == cluster.first["rpm"]
+
+
+def test_uninstalling_leaves_a_folder_that_someone_else_has_named_since(cluster):
+    node, folder = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d"
+    node.run("kubedial", "agent", "install", "--no-restart")
+    theirs = node.read("/etc/sysconfig/kubelet")
+    node.write("/etc/sysconfig/kubelet", f"{theirs.strip()} --config-dir={folder}\n")
+    node.run("kubedial", "agent", "uninstall")
+    node.run("rmdir", folder)
+    node.write("/etc/sysconfig/kubelet", theirs)
+    assert appearance(cluster, node) == cluster.first["rpm"]
+
+
 def test_installing_restarts_no_kubelet_and_a_second_time_not_even_the_agent(cluster):
     before = runs(cluster)
     for node in cluster.nodes:
@@ -90,6 +120,14 @@ def test_installing_restarts_no_kubelet_and_a_second_time_not_even_the_agent(clu
     pid = product.agent_pid(node)
     assert "up to date" in node.run("kubedial", "agent", "install").stderr
     assert (product.agent_pid(node), runs(cluster)) == (pid, before)
+
+
+def test_an_upgrade_that_was_cut_short_is_finished_by_the_next(cluster):
+    node = cluster.node("plain")
+    node.run("sed", "-i", "s/=logfmt/=json/", f"{UNITS}/kubedial-agent.service")
+    node.run("kubedial", "agent", "install", "--log-format=json")
+    assert "=json" in node.read(f"/proc/{product.agent_pid(node)}/cmdline")
+    node.run("kubedial", "agent", "install")
 
 
 def test_the_agent_is_confined(cluster):
@@ -156,7 +194,7 @@ def test_one_node_can_be_left_with_its_settings_and_taken_up_again(cluster):
     left = {
         path.rpartition("/")[2] for path in {*product.traces(node)} - {*cluster.first["rpm"][1]}
     }
-    assert left == {"kubelet.conf.d", "90-kubedial.conf", ".kubedial-flag", "99-kubedial.conf"}
+    assert left == {"kubelet.conf.d", "90-kubedial.conf", ".kubedial-flag", "zz-kubedial.conf"}
     assert runs(cluster) == before
     node.run("systemctl", "restart", "kubelet")
     assert cluster.configz("rpm")["maxPods"] == 150

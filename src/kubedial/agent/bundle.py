@@ -9,7 +9,13 @@ from typing import NamedTuple
 from kubedial.agent import durable
 
 HOME = Path("/opt/kubedial-agent")
-COMMAND = Path("/usr/local/bin/kubedial")
+
+_CURRENT = HOME / "current"
+_UNFINISHED = HOME / ".unfinished"
+_COMMAND = Path("/usr/local/bin/kubedial")
+_LAUNCHER = _CURRENT / "bin/kubedial"
+
+PYTHON = _CURRENT / "bin/python3"
 
 
 class Bundle(NamedTuple):
@@ -24,50 +30,46 @@ class Bundle(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        """Each build has its own, so that an upgrade changes no file under a running agent."""
         return HOME / self.build
-
-    @property
-    def python(self) -> Path:
-        return self.folder / "bin/python3"
 
     def copy(self) -> None:
         """The folder appears only once all of it is on disk."""
         if self.folder.exists():
             return
-        unfinished = HOME / ".unfinished"
-        shutil.rmtree(unfinished, ignore_errors=True)
+        shutil.rmtree(_UNFINISHED, ignore_errors=True)
         durable.make_folder(HOME)
         try:
-            durable.copy_tree(self.source, unfinished)
-            durable.move(unfinished, self.folder)
+            durable.copy_tree(self.source, _UNFINISHED)
+            durable.move(_UNFINISHED, self.folder)
         finally:
-            shutil.rmtree(unfinished, ignore_errors=True)
-
-    def link(self) -> None:
-        """Put `kubedial` on the PATH, unless another is there or /usr is read-only."""
-        target = self.folder / "bin/kubedial"
-        with contextlib.suppress(OSError):
-            if _link_target() not in (None, target):
-                COMMAND.unlink()
-            COMMAND.symlink_to(target)
+            shutil.rmtree(_UNFINISHED, ignore_errors=True)
 
 
-def prune(unit_text: str) -> None:
-    """Remove every build but the one that the agent's unit runs."""
-    for folder in HOME.glob("*"):
-        if f"{folder}/" not in unit_text:
+def current() -> str:
+    """The build that the agent's unit starts. Empty if there is none."""
+    return _CURRENT.readlink().name if _CURRENT.is_symlink() else ""
+
+
+def make_current(build: str) -> None:
+    link = HOME / ".next"
+    link.unlink(missing_ok=True)
+    link.symlink_to(build)
+    durable.move(link, _CURRENT)
+    with contextlib.suppress(OSError):  # The name may be taken, or /usr read-only.
+        _COMMAND.symlink_to(_LAUNCHER)
+
+
+def prune(keep: str) -> None:
+    """Remove every other build, and nothing that is not a build."""
+    if not keep:
+        if _COMMAND.is_symlink() and _COMMAND.readlink() == _LAUNCHER:
+            _COMMAND.unlink()
+        if current():
+            _CURRENT.unlink()
+    shutil.rmtree(_UNFINISHED, ignore_errors=True)
+    for folder in [marker.parent for marker in HOME.glob("*/BUNDLE")]:
+        if folder.name not in (keep, current()) and not folder.is_symlink():
             # Half of a build must not pass for the whole.
-            shutil.rmtree(HOME / ".unfinished", ignore_errors=True)
-            with contextlib.suppress(FileNotFoundError):
-                shutil.rmtree(folder.rename(HOME / ".unfinished"), ignore_errors=True)
+            shutil.rmtree(folder.rename(_UNFINISHED))
     with contextlib.suppress(OSError):
-        if _link_target() and not COMMAND.exists():
-            COMMAND.unlink()
         HOME.rmdir()
-
-
-def _link_target() -> Path | None:
-    """None unless the command is a link of ours."""
-    target = COMMAND.readlink() if COMMAND.is_symlink() else None
-    return target if target and target.is_relative_to(HOME) else None

@@ -20,7 +20,7 @@ from kubedial.agent.observation import Observation
 from kubedial.agent.rebuild import rebuilt
 from kubedial.agent.state import State
 from kubedial.agent.store import CorruptStoreError, Store
-from kubedial.agent.systemd import Notifier
+from kubedial.agent.systemd import IN_TOUCH, Notifier
 from kubedial.agent.trial import awaits_repair, remaining_soak
 from kubedial.agent.uplink import Uplink
 from kubedial.agent.witness import Witness
@@ -129,7 +129,8 @@ class _Daemon:
         """Until the time is up, another thread has news, or something changes on the node."""
         deadline = time.monotonic() + seconds
         while True:
-            notifier.send("WATCHDOG=1")
+            problem = " ".join(self.checks.ready().split())
+            notifier.send(f"WATCHDOG=1\nSTATUS={problem or IN_TOUCH}")
             self._awake_at = time.monotonic()
             remaining = deadline - time.monotonic()
             # A script may reset a node and join it again within a second.

@@ -5,6 +5,7 @@ import sys
 
 from kubedial.agent import durable
 from kubedial.agent.kubelet import RUNTIME_FOLDER
+from kubedial.agent.systemd import AGENT
 from kubedial.api.meta import Condition, clipped
 from kubedial.api.nodeconfig import UNINSTALLING, NodeKubeletConfig
 from kubedial.sources.units import Unit
@@ -32,6 +33,8 @@ def follow_request(config: NodeKubeletConfig, *, frozen: bool, on_trial: bool) -
     durable.remove(_OUTPUT)
     command = [sys.executable, "-P", "-m", "kubedial", "agent", "uninstall"]
     unit = [f"--unit={_UNIT}", "--collect", "--quiet", f"--property=StandardError=file:{_OUTPUT}"]
+    # However it ends, a node that still has an agent gets it back.
+    unit.append(f"--property=ExecStopPost=-/bin/systemctl start --quiet --no-block {AGENT}")
     try:
         argv = ["systemd-run", *unit, *command, *["--keep-settings"] * keep]
         subprocess.run(argv, capture_output=True, timeout=10, check=True)

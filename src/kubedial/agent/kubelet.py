@@ -127,7 +127,7 @@ class Tracker:
             return None
         setup = _setup(Command(program, tuple(flags)), version, unit)
         started = time.time() - time.monotonic() + unit.seconds("ExecMainStartTimestampMonotonic")
-        edited = [path for path in setup.paths() if _changed_since(path, started)]
+        edited = [path for path in setup.paths() if changed_since(path, started)]
         self.run = Run(id=unit["InvocationID"], setup=setup, edited_since=tuple(edited))
         with contextlib.suppress(OSError, UnicodeError):
             self._file.parent.mkdir(mode=0o700, exist_ok=True)
@@ -163,7 +163,7 @@ def _setup(command: Command, version: str, unit: Unit) -> Setup:
     return Setup(program=command.program, version=version, layers=layers)
 
 
-def _changed_since(path: str, moment: float) -> bool:
+def changed_since(path: str, moment: float) -> bool:
     # Our own staging touches the folder too, so only a file's time says anything.
     stamp = stamp_of(path)
     return bool(stamp) and not Path(path).is_dir() and stamp[-1] / 1e9 > moment

@@ -18,7 +18,13 @@ _FILE = Path(FLAG_FILE)
 
 
 def is_set_up(unit: Unit) -> bool:
-    return FLAG_FILE in unit.environment_files
+    return FLAG_FILE in unit.environment_files and _variable_of(unit) is not None
+
+
+def _variable_of(unit: Unit) -> str | None:
+    command = unit.written_command()
+    used = command.arguments if command else ()
+    return next((each for each in (OWN_VARIABLE, KUBEADM_VARIABLE) if f"${each}" in used), None)
 
 
 def passes_flag(unit: Unit) -> bool:
@@ -37,9 +43,8 @@ def with_flag(arguments: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def turn_on(unit: Unit) -> None:
-    command = unit.written_command()
-    own = command is not None and f"${OWN_VARIABLE}" in command.arguments
-    variable = OWN_VARIABLE if own else KUBEADM_VARIABLE
+    variable = _variable_of(unit)
+    assert variable
     environment = unit.own_environment | unit.file_environment(but=FLAG_FILE)
     durable.ensure(_FILE, flag_file(variable, environment.get(variable, "")).encode())
 

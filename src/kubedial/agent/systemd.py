@@ -4,6 +4,8 @@ import contextlib
 import os
 import socket
 import subprocess
+import time
+from pathlib import Path
 
 import msgspec
 
@@ -12,6 +14,10 @@ from kubedial.sources.units import Unit, systemctl
 
 KUBELET = "kubelet.service"
 AGENT = "kubedial-agent.service"
+UNITS = Path("/etc/systemd/system")
+
+IN_TOUCH = "in touch with the cluster"
+"""The status of an agent that can see both its kubelet and its assignment."""
 
 _CRASHES = ("exit-code", "core-dump", "watchdog", "timeout", "protocol", "start-limit-hit")
 # Enough to reach past the stacks of a panic, or the usage text after a bad flag.
@@ -51,6 +57,17 @@ def restart_kubelet() -> None:
         systemctl("start", "--no-block", KUBELET)
     else:
         systemctl("try-restart", "--no-block", KUBELET)
+
+
+def reload_units() -> None:
+    systemctl("daemon-reload", timeout=90)  # It takes long on a node with many mounts.
+
+
+def last_reload() -> float:
+    """When systemd last read its units, by the wall clock. Before systemd 250, it says at boot."""
+    names = ("UnitsLoadTimestampMonotonic", "UnitsLoadStartTimestampMonotonic")
+    manager = Unit(systemctl("show", f"--property={','.join(names)}"))
+    return time.time() - time.monotonic() + max(map(manager.seconds, names))
 
 
 def output_of(run: str) -> str:

@@ -19,8 +19,7 @@ _GUARDED = ("/etc/kubedial", "/etc/kubernetes/manifests", "/etc/kubernetes/pki",
 _READ_ONLY = (*_GUARDED, "/usr", "/boot", "/efi", "/home", "/root", "/run/user")
 
 
-def agent_unit(python: str, build: str, arguments: Iterable[str], writes_to: Iterable[str]) -> str:
-    """`build` names the code, so that the text changes whenever the agent has to restart."""
+def agent_unit(python: str, arguments: Iterable[str], writes_to: Iterable[str]) -> str:
     more = "".join(f" {_quoted(each.replace('$', '$$'))}" for each in arguments)
     unusual = (path for path in writes_to if any(map(PurePath(path).is_relative_to, _READ_ONLY)))
     writable = "".join(f"ReadWritePaths={_quoted(f'-{path}')}\n" for path in unusual)
@@ -32,7 +31,6 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-# Build {build}
 ExecStart={_quoted(python)} -P -m kubedial agent run{more}
 Restart=always
 RestartSec=1

@@ -1,21 +1,27 @@
 """The optional DaemonSet that installs and upgrades the agent on each node's host."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from kubedial.api.nodeconfig import AGENT_LABEL
 
 INSTALLER = "kubedial-installer"
 
+POD_UID = "POD_UID"
+
+# It sees the host's processes, so it shares its user with none of them.
+_IDLE_USER = 64917
 _IDLE = "import signal; signal.pause()"
 
 
-def installer_spec(image: str, labels: dict[str, str]) -> dict[str, Any]:
+def installer_spec(image: str, options: Sequence[str], labels: dict[str, str]) -> dict[str, Any]:
     """Only the init container is privileged. A pod is Ready once its node's agent has started."""
     install = {
         "name": "install",
         "image": image,
         "command": ["kubedial", "agent", "install", "--from-pod"],
-        "args": ["--no-restart"],
+        "args": ["--no-restart", *(each.replace("$", "$$") for each in options)],
+        "env": [{"name": POD_UID, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
         "resources": {"requests": {"memory": "16Mi"}, "limits": {"memory": "512Mi"}},
         "securityContext": {"privileged": True, "runAsUser": 0, "readOnlyRootFilesystem": True},
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -27,7 +33,7 @@ def installer_spec(image: str, labels: dict[str, str]) -> dict[str, Any]:
         "resources": {"requests": {"memory": "16Mi"}, "limits": {"memory": "32Mi"}},
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": 65532,
+            "runAsUser": _IDLE_USER,
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},

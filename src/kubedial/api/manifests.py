@@ -10,6 +10,7 @@ from kubedial.api.crds import custom_resource_definitions
 from kubedial.api.grants import GRANT_GUARD, guard_spec
 from kubedial.api.installer import INSTALLER, installer_spec
 from kubedial.api.meta import NAMESPACE
+from kubedial.api.nodeconfig import STARTUP_TAINT
 from kubedial.api.source_access import SOURCE_ACCESS, source_access_spec
 
 Manifest = dict[str, Any]
@@ -18,11 +19,15 @@ METRICS_PORT = 10262
 
 _LABELS = {"app.kubernetes.io/name": "kubedial"}
 _POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
+_PRIORITY = "system-cluster-critical"
 _RBAC_VERSION = rbac.ROLES.api_version
 
 
 def manifests(
-    image: str | None, more_sources: Sequence[str] = (), installer_image: str | None = None
+    image: str | None,
+    more_sources: Sequence[str] = (),
+    installer_image: str | None = None,
+    agent_options: Sequence[str] = (),
 ) -> list[Manifest]:
     """In an order that `kubectl apply` accepts. A workload without an image is left out."""
     return [
@@ -38,8 +43,8 @@ def manifests(
             for namespace in dict.fromkeys((*rbac.SOURCE_NAMESPACES, *more_sources))
             for each in _grant("Role", rbac.SOURCE_RULES, rbac.SOURCE_READER, namespace)
         ),
-        *([_deployment(image, more_sources)] if image else []),
-        *([_daemon_set(installer_image)] if installer_image else []),
+        *([_quota(), _deployment(image, more_sources)] if image else []),
+        *([_daemon_set(installer_image, agent_options)] if installer_image else []),
     ]
 
 
@@ -66,8 +71,8 @@ def _admission_policy(name: str, spec: Manifest) -> list[Manifest]:
     ]
 
 
-def _daemon_set(image: str) -> Manifest:
-    spec = installer_spec(image, _LABELS | {"app.kubernetes.io/component": "installer"})
+def _daemon_set(image: str, options: Sequence[str]) -> Manifest:
+    spec = installer_spec(image, options, _LABELS | {"app.kubernetes.io/component": "installer"})
     return _object("apps/v1", "DaemonSet", name=INSTALLER) | {"spec": spec}
 
 
@@ -86,6 +91,13 @@ def _grant(
         | {"rules": msgspec.to_builtins(rules)},
         _object(_RBAC_VERSION, f"{kind}Binding", name=name, namespace=namespace) | binding,
     ]
+
+
+def _quota() -> Manifest:
+    """Some clusters, such as GKE's, admit a critical pod only where a quota covers it."""
+    critical = {"scopeName": "PriorityClass", "operator": "In", "values": [_PRIORITY]}
+    spec = {"hard": {"pods": "20"}, "scopeSelector": {"matchExpressions": [critical]}}
+    return _object("v1", "ResourceQuota") | {"spec": spec}
 
 
 def _deployment(image: str, more_sources: Sequence[str]) -> Manifest:
@@ -114,13 +126,17 @@ def _deployment(image: str, more_sources: Sequence[str]) -> Manifest:
     apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": _POD_LABELS}}
     pod = {
         "serviceAccountName": rbac.CONTROLLER,
-        "priorityClassName": "system-cluster-critical",
+        "priorityClassName": _PRIORITY,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": 65532,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
+        "tolerations": [
+            {"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"},
+            {"key": STARTUP_TAINT, "operator": "Exists"},
+        ],
         "affinity": {
             "podAntiAffinity": {
                 "preferredDuringSchedulingIgnoredDuringExecution": [

@@ -33,6 +33,9 @@ AWAITING_TURN = "AwaitingTurn"
 AGENT_LABEL = f"{GROUP}/agent"
 """Set to "false" on a Node, it keeps the installer's DaemonSet away."""
 
+STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/kubedial"
+"""A taint to register a Node with. It is removed once the node has its profiles."""
+
 CONFIRMED = "Confirmed"
 UNINSTALLING = "Uninstalling"
 AWAITING_ACCESS = "AwaitingAccess"

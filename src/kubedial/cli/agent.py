@@ -15,7 +15,7 @@ from kubedial.agent.systemd import AGENT
 from kubedial.agent.uninstall import uninstall
 from kubedial.api.nodeconfig import CONFIRMED, NodeConfigStatus
 from kubedial.cli.options.logs import daemon_options, log_to_stderr
-from kubedial.cli.printing.terminal import print_data, print_note, printable
+from kubedial.cli.printing.terminal import end_as_on_ctrl_c, print_data, print_note, printable
 from kubedial.errors import KubedialError, UsageError
 from kubedial.sources.units import Unit
 from kubedial.telemetry.server import Address
@@ -57,7 +57,8 @@ def _on_the_node(action: str) -> Iterator[Store]:
 
 
 def _say(text: str) -> None:
-    click.echo(printable(text), err=True)
+    with contextlib.suppress(OSError):  # A terminal that has gone must not cut a step short.
+        click.echo(printable(text), err=True)
 
 
 @command.command("install")
@@ -92,11 +93,12 @@ def install_(
     Address.parse(metrics_address)
     options = {"metrics-address": metrics_address, "log-format": log_format, "on-drift": on_drift}
     arguments = [f"--{name}={value}" for name, value in options.items()]
-    with _on_the_node("install"):
+    end_as_on_ctrl_c()
+    with _on_the_node("install") as store:
         if from_pod:
             switches = ["--dry-run"] * dry_run + ["--no-restart"] * no_restart
             raise click.exceptions.Exit(install_from_pod([*switches, *arguments]))
-        install(arguments, _say, restart=not no_restart, dry_run=dry_run)
+        install(arguments, store, _say, restart=not no_restart, dry_run=dry_run)
 
 
 @command.command("uninstall")
@@ -109,6 +111,7 @@ def uninstall_(keep_settings: bool, force: bool) -> None:
     Example:
       sudo kubedial agent uninstall
     """
+    end_as_on_ctrl_c()
     with _on_the_node("uninstall") as store:
         uninstall(store, _say, keep_settings=keep_settings, force=force)
 

@@ -13,12 +13,20 @@ from kubedial.errors import UsageError
 @click.command("manifests")
 @click.option("--image", metavar="IMAGE", help="Your image of kubedial.")
 @click.option("--agents", is_flag=True, help="Add a DaemonSet that installs each node's agent.")
+@click.option(
+    "--agent-option",
+    "agent_options",
+    metavar="OPTION",
+    multiple=True,
+    help="For `agent install` in that DaemonSet, such as --agent-option=--on-drift=report.",
+)
 @click.option("--no-controller", is_flag=True, help="Leave the Deployment out.")
 @output_option("yaml", "json")
 @source_namespace_option
 def command(
     image: str | None,
     agents: bool,
+    agent_options: tuple[str, ...],
     no_controller: bool,
     source_namespaces: tuple[str, ...],
     output: str,
@@ -30,6 +38,8 @@ def command(
       kubedial manifests --image registry.example/kubedial:0.1 --agents | kubectl apply -f -
       kubedial manifests --no-controller | kubectl apply -f -
     """
+    if agent_options and not agents:
+        raise UsageError("--agent-option is for the DaemonSet", "Pass --agents as well.")
     if image and no_controller and not agents:
         raise UsageError("--image is for the Deployment, which --no-controller leaves out")
     if not image and (agents or not no_controller):
@@ -40,7 +50,10 @@ def command(
             "run `kubedial controller` anywhere, and `kubedial agent install` on each node.",
         )
     objects = manifests(
-        None if no_controller else image, source_namespaces, image if agents else None
+        None if no_controller else image,
+        source_namespaces,
+        image if agents else None,
+        agent_options,
     )
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)

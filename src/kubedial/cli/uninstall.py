@@ -7,7 +7,7 @@ import click
 from kubedial.api.nodeconfig import LOCAL
 from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.printing.following import follow
-from kubedial.cli.printing.terminal import confirm, printable
+from kubedial.cli.printing.terminal import confirm, end_as_on_ctrl_c, printable
 from kubedial.cli.reading.snapshot import (
     NO_CONTROLLER,
     START_CONTROLLER,
@@ -62,15 +62,17 @@ def command(
     rolls_back = bool(fleet.profiles) and not (keep_settings or names)
     if not force:
         _require_reachable(fleet, leaving)
-    if rolls_back and not (force or controller_is_running(client)):
+    paced = rolls_back and not fleet.frozen and controller_is_running(client)
+    if rolls_back and not (force or paced):
         raise KubedialError(f"{NO_CONTROLLER} or back; nothing was changed", START_CONTROLLER)
     _print_plan(client, fleet, leaving, whole=not names, keep=keep_settings)
     if not yes:
         confirm("Uninstall?")
+    end_as_on_ctrl_c()
     if names:
         objects.keep_installer_away(client, names)
     else:
-        _delete_profiles(client, fleet, revert=rolls_back and not force)
+        _delete_profiles(client, fleet, paced=paced, force=force)
         objects.delete_installer(client)
     leaving = _with_agents(read_fleet(client, with_history=False), names)
     staying = agents.remove(client, leaving, _say, keep=keep_settings, force=force)
@@ -115,17 +117,19 @@ def _print_plan(
     click.echo("\n  ".join([f"In the cluster at {client.server}:", *lines]), err=True)
 
 
-def _delete_profiles(client: Client, fleet: Fleet, *, revert: bool) -> None:
+def _delete_profiles(client: Client, fleet: Fleet, *, paced: bool, force: bool) -> None:
     """What is not taken back here, the agents take back as they leave, one node at a time."""
-    deleting = [objects.delete_profile(client, name, revert=revert) for name in fleet.profiles]
+    deleting = [objects.delete_profile(client, name, revert=paced) for name in fleet.profiles]
     if waiting := list(filter(None, deleting)):
         try:
             follow(client, waiting, None)
         except click.exceptions.Exit:
-            raise KubedialError(
-                "not every node could give its settings up, so kubedial is still installed",
-                "Put that right and run this again, or pass --keep-settings.",
-            ) from None
+            if not force:
+                raise KubedialError(
+                    "not every node could give its settings up, so kubedial is still installed",
+                    "Put that right and run this again, or pass --keep-settings or --force.",
+                ) from None
+            _delete_profiles(client, fleet, paced=False, force=True)
 
 
 def _remove_the_rest(client: Client, yes: bool) -> None:

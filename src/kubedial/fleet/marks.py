@@ -5,12 +5,11 @@ from typing import Any
 
 from kubedial.api.core import Node
 from kubedial.api.meta import GROUP
+from kubedial.api.nodeconfig import STARTUP_TAINT
 from kubedial.fleet.goals import Direction, Goal
 from kubedial.fleet.members import Member
 from kubedial.fleet.steps import duration
 
-STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/kubedial"
-"""A taint to register a Node with. It is removed once the node has its profiles."""
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 """The cluster autoscaler's annotation, which the controller sets on a Node during a trial."""
 CORDONED = f"{GROUP}/cordoned"

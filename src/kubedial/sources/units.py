@@ -16,6 +16,7 @@ _PROPERTIES = (
     *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
     *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload", "NRestarts"),
     "UnitFileState",
+    "StatusText",
 )
 _EXEC_START = re.compile(r"\{ path=(?P<path>.*?) ; argv\[\]=(?P<argv>.*?) ; ignore_errors=")
 

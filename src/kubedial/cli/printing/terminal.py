@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import sys
 import textwrap
 from typing import Any
@@ -55,6 +56,13 @@ def confirm(question: str, *, can_ask: bool = True) -> None:
         )
     if not click.confirm(question, err=True):
         raise KubedialError("not confirmed; nothing was changed")
+
+
+def end_as_on_ctrl_c() -> None:
+    """So that a dropped SSH session or a time-out lets a command undo what it has begun."""
+    for ending in (signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
 
 
 def print_data(data: object, output: str) -> None:
