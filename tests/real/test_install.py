@@ -112,6 +112,11 @@ def test_uninstalling_leaves_a_folder_that_someone_else_has_named_since(cluster)
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
+def test_a_node_whose_agent_has_never_answered_is_not_called_uninstalled(cluster):
+    done = cluster.run("kubedial", "uninstall", "--node=plain", "--yes", check=False)
+    assert (done.returncode, "no agent has answered on plain" in done.stderr) == (1, True)
+
+
 def test_installing_restarts_no_kubelet_and_a_second_time_not_even_the_agent(cluster):
     before = runs(cluster)
     for node in cluster.nodes:
@@ -184,7 +189,10 @@ def test_deleting_our_objects_by_accident_restarts_no_kubelet(cluster, victims):
     cluster.controller.terminate()
     product.install_crds(cluster)
     cluster.controller = product.start_controller(cluster)
+    wait_for(lambda: all(product.node_status(cluster.client, n).state for n in NODES), "the agents")
     assert apply(cluster, {"maxPods": 150}).returncode == 0
+    for name in NODES:
+        assert product.node_status(cluster.client, name).active.name.startswith("dense@")
     assert runs(cluster) == before
 
 

@@ -7,7 +7,7 @@ import click
 from kubedial.api.nodeconfig import LOCAL
 from kubedial.cli.options.cluster import cluster_options, connect
 from kubedial.cli.printing.following import follow
-from kubedial.cli.printing.terminal import confirm, end_as_on_ctrl_c, printable
+from kubedial.cli.printing.terminal import confirm, end_as_on_ctrl_c, print_note, printable
 from kubedial.cli.reading.snapshot import (
     NO_CONTROLLER,
     START_CONTROLLER,
@@ -59,6 +59,12 @@ def command(
         return
     names = chosen_nodes(client, fleet, nodes, "")
     leaving = _with_agents(fleet, names)
+    if unheard := _unheard(fleet, names):
+        message = f"no agent has answered on {listed(unheard)}"
+        fix = "If one is installed there, run on the node: kubedial agent uninstall"
+        if names:
+            raise KubedialError(f"{message}; nothing was changed", fix)
+        print_note(f"{message}. {fix}")
     rolls_back = bool(fleet.profiles) and not (keep_settings or names)
     if not force:
         _require_reachable(fleet, leaving)
@@ -91,6 +97,10 @@ def _say(text: str) -> None:
 def _with_agents(fleet: Fleet, names: Sequence[str]) -> list[Member]:
     chosen = (fleet.members[name] for name in names or sorted(fleet.members))
     return [member for member in chosen if member.phase is not Phase.ABSENT]
+
+
+def _unheard(fleet: Fleet, names: Sequence[str]) -> list[str]:
+    return [name for name in names or sorted(fleet.members) if not fleet.members[name].status.state]
 
 
 def _require_reachable(fleet: Fleet, leaving: Sequence[Member]) -> None:
