@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import os
 import secrets
 import ssl
 from typing import Any
@@ -237,4 +238,4 @@ class ControlPlane:
 
     def _entrance(self) -> tuple[str, ...]:
         # An empty environment, because a proxy or ETCD_* setting of the host's would be obeyed.
-        return (*self._network.entrance(), "env", "-i")
+        return (*self._network.entrance(), "env", "-i", f"GOGC={os.environ.get('GOGC', 100)}")
