@@ -66,12 +66,24 @@ def test_no_kubeconfig_and_no_answer_exit_2(command: str, tmp_path: Path) -> Non
 
 def test_manifests_have_a_deployment_only_with_an_image() -> None:
     bare = list(yaml.safe_load_all(run("manifests --no-controller").stdout))
-    *others, deployment = json.loads(run("manifests --image mine:1 -o json").stdout)["items"]
-    assert others == bare
+    *others, quota, deployment = json.loads(run("manifests --image mine:1 -o json").stdout)["items"]
+    assert (others, quota["kind"]) == (bare, "ResourceQuota")
     assert deployment["spec"]["template"]["spec"]["containers"][0]["image"] == "mine:1"
     assert "nodes/proxy" not in json.dumps(bare)
     result = run("manifests")
     assert (result.exit_code, result.stdout, "publishes none" in result.stderr) == (2, "", True)
+
+
+def test_only_the_installer_makes_the_namespace_privileged() -> None:
+    def kinds_and_level(options: str) -> tuple[set[str], str]:
+        items = json.loads(run(f"manifests --image mine:1 -o json {options}").stdout)["items"]
+        level = items[0]["metadata"]["labels"]["pod-security.kubernetes.io/enforce"]
+        return {each["kind"] for each in items} & {"Deployment", "DaemonSet"}, level
+
+    assert kinds_and_level("") == ({"Deployment"}, "restricted")
+    assert kinds_and_level("--agents") == ({"Deployment", "DaemonSet"}, "privileged")
+    assert kinds_and_level("--agents --no-controller") == ({"DaemonSet"}, "privileged")
+    assert run("manifests --agents --no-controller").exit_code == 2
 
 
 def test_each_rollout_command_has_an_example() -> None:

@@ -43,6 +43,8 @@ _BY_CAUSE = {
     "KubeletStopped": "On the node: systemctl start kubelet",
     "RuntimeDown": "Start the node's container runtime.",
     "APIServerUnreachable": "Check the node's way to the API server.",
+    "PolicyForbids": f"Take the value out. Or allow it in the node's policy, and then: {_RETRY}",
+    "PolicyInvalid": "Correct the policy on the node. The change then goes on by itself.",
     "NodeUnwritable": "Free some space on the node, or make its disk writable.",
     "DropInsUnavailable": "On the node: kubedial agent install",
     "NeedsReboot": "Put the value into the node's own configuration, and reboot or replace it.",

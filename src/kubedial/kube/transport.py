@@ -198,6 +198,8 @@ def _without_login(text: str) -> str:
 
 
 def _root_cause(error: BaseException) -> str:
+    if isinstance(error, urllib3.exceptions.ProtocolError):
+        return "the connection was cut"  # The root cause would speak of chunks and status lines.
     while deeper := error.__cause__ or error.__context__:
         error = deeper
     return getattr(error, "strerror", None) or str(error)
