@@ -4,6 +4,7 @@ Run as root: python -m benchmarks.agent
 """
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from functools import partial
 
 from kubedial.api.meta import GROUP
+from kubedial.api.profile import PROFILES
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError
 from sandbox import Node, Sandbox, product, wait_for
@@ -53,16 +55,25 @@ def _await_ready(cluster: Sandbox) -> None:
     cluster.kubectl("wait", "--for=condition=Ready", "kubeletprofile/bench", "--timeout=60s")
 
 
-def _changes(cluster: Sandbox, node: Node, client: Client) -> tuple[list[float], list[float]]:
-    """Bare restarts and our changes, in turn, so that both meet the same machine."""
-    bare, ours = [], []
+def _write(client: Client, max_pods: int) -> None:
+    """As `_apply`, less the time that kubectl takes to start and to fetch the schema."""
+    client.apply(PROFILES, "bench", json.loads(product.profile("bench", {"maxPods": max_pods})))
+
+
+def _changes(cluster: Sandbox, node: Node, client: Client) -> list[list[float]]:
+    """Bare restarts, changes by kubectl and changes by a request, in turn on the same machine."""
+    bare: list[float] = []
+    ways = (partial(_apply, cluster), partial(_write, client))
+    ours: list[list[float]] = [[] for _ in ways]
     restart = partial(node.run, "systemctl", "restart", "kubelet")
-    for max_pods in range(120, 120 + _ROUNDS):
-        ours.append(_seconds_until(client, max_pods, partial(_apply, cluster, max_pods)))
-        _await_ready(cluster)
+    values = itertools.count(120)
+    for _ in range(_ROUNDS):
+        for way, samples, max_pods in zip(ways, ours, values, strict=False):
+            samples.append(_seconds_until(client, max_pods, partial(way, max_pods)))
+            _await_ready(cluster)
         bare.append(_seconds_until(client, max_pods, restart))
         time.sleep(2)  # As long as a trial lets a kubelet settle.
-    return bare, ours
+    return [bare, *ours]
 
 
 def _crash(cluster: Sandbox, node: Node, client: Client, max_pods: int) -> float:
@@ -123,16 +134,17 @@ def main() -> None:
         node, client = cluster.add_node("n1"), product.connect(cluster)
         cluster.run_pods()
         product.install(cluster)
-        bare_samples, our_samples = _changes(cluster, node, client)
+        bare_samples, our_samples, direct_samples = _changes(cluster, node, client)
         bare = _report("systemctl restart kubelet, to /configz", bare_samples)
         ours = _report("kubectl apply, to the new value in /configz", our_samples)
+        direct = _report("the same from a request, without kubectl", direct_samples)
         crashes = [_crash(cluster, node, client, 200 + number) for number in range(_CRASHES)]
         _report("a crash, to last-known-good in /configz", crashes)
-        _apply(cluster, 150)
+        _apply(cluster, 250)
         _await_ready(cluster)
         _idle(node, client)
     original = _report("Dynamic Kubelet Configuration on 1.21.2, the same", _original())
-    print(f"a change takes {ours / bare:.2f} times a bare restart")
+    print(f"a change takes {ours / bare:.2f} times a bare restart ({direct / bare:.2f} by request)")
     print(f"a change is {original / ours:.0f} times faster than the original")
 
 
