@@ -8,11 +8,11 @@ import click
 import msgspec
 
 from kubedial.agent import daemon
-from kubedial.agent.frompod import install_from_pod
-from kubedial.agent.install import install
+from kubedial.agent.setup.frompod import install_from_pod
+from kubedial.agent.setup.install import install
+from kubedial.agent.setup.uninstall import uninstall
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT
-from kubedial.agent.uninstall import uninstall
 from kubedial.api.nodeconfig import CONFIRMED, NodeConfigStatus
 from kubedial.cli.options.logs import daemon_options, log_to_stderr
 from kubedial.cli.printing.terminal import end_as_on_ctrl_c, print_data, print_note, printable

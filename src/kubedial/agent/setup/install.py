@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import kubedial
-from kubedial.agent import agentunit, bundle, configdir, unitfiles
-from kubedial.agent.agentunit import AGENT_UNIT, Installation
-from kubedial.agent.bundle import Bundle
+from kubedial.agent import unitfiles
 from kubedial.agent.host import Host, this_node
 from kubedial.agent.inspector import OLDEST_RELEASE, Inspector
 from kubedial.agent.kubelet import RUNTIME_FOLDER, stamp_of
 from kubedial.agent.probes import root_folder
-from kubedial.agent.restarts import Say, require_safe, settled, with_cluster
+from kubedial.agent.setup import agentunit, bundle, configdir
+from kubedial.agent.setup.agentunit import AGENT_UNIT, Installation
+from kubedial.agent.setup.bundle import Bundle
+from kubedial.agent.setup.restarts import Say, require_safe, settled, with_cluster
 from kubedial.agent.state import digest_of
 from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT

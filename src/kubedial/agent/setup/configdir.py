@@ -7,7 +7,7 @@ from pathlib import Path
 from kubedial.agent import durable, ondemand, unitfiles
 from kubedial.agent.host import Host
 from kubedial.agent.kubelet import changed_since
-from kubedial.agent.restarts import Say, reverting
+from kubedial.agent.setup.restarts import Say, reverting
 from kubedial.agent.systemd import KUBELET, UNITS, last_reload, reload_units
 from kubedial.agent.unitfiles import FLAG, FLAG_FILE
 from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME

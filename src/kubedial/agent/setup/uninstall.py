@@ -6,16 +6,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from kubedial.agent import agentunit, configdir, durable, ondemand
-from kubedial.agent.agentunit import AGENT_UNIT
-from kubedial.agent.configdir import KUBELET_DROP_IN
+from kubedial.agent import durable, ondemand
 from kubedial.agent.host import Host
 from kubedial.agent.inspector import Inspector
-from kubedial.agent.install import alone
 from kubedial.agent.kubelet import RUNTIME_FOLDER
 from kubedial.agent.probes import root_folder
 from kubedial.agent.rebuild import checkpoint_in
-from kubedial.agent.restarts import Say, require_safe, reverting, settled, with_cluster
+from kubedial.agent.setup import agentunit, configdir
+from kubedial.agent.setup.agentunit import AGENT_UNIT
+from kubedial.agent.setup.configdir import KUBELET_DROP_IN
+from kubedial.agent.setup.install import alone
+from kubedial.agent.setup.restarts import Say, require_safe, reverting, settled, with_cluster
 from kubedial.agent.state import LOCAL
 from kubedial.agent.store import CorruptStoreError, Store
 from kubedial.agent.systemd import AGENT, KUBELET

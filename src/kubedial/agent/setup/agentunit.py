@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from kubedial.agent import bundle, durable
+from kubedial.agent import durable
+from kubedial.agent.setup import bundle
 from kubedial.agent.state import Record
 from kubedial.agent.systemd import AGENT, IN_TOUCH, UNITS, reload_units
 from kubedial.api.nodeconfig import STORE_FOLDER

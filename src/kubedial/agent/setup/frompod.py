@@ -5,10 +5,11 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from kubedial.agent import agentunit, durable
-from kubedial.agent.bundle import Bundle
-from kubedial.agent.install import alone
+from kubedial.agent import durable
 from kubedial.agent.kubelet import RUNTIME_FOLDER
+from kubedial.agent.setup import agentunit
+from kubedial.agent.setup.bundle import Bundle
+from kubedial.agent.setup.install import alone
 from kubedial.agent.systemd import AGENT
 from kubedial.api.installer import POD_UID
 from kubedial.errors import KubedialError, UsageError

@@ -1,0 +1,1 @@
+"""`agent install` and `agent uninstall`. The running agent uses none of this."""
