@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from kubedial.agent.rebuild import rebuilt
+from kubedial.agent.setup.agentunit import Installation
 from kubedial.agent.state import LOCAL, Checkpoint, State
 from kubedial.agent.store import CorruptStoreError, Store
 from kubedial.api.nodeconfig import ConfigMapSource, Revision, SiblingFile
@@ -186,3 +187,21 @@ def test_no_key_writes_outside_its_folder(store, tmp_path, name):
         with pytest.raises(KubedialError, match="not a name for a file"):
             store.unpack([with_file(bad, b"")])
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_format_1_says_what_was_confirmed_and_which_build_started():
+    assert Store(FORMAT_1).confirmed == "5d41402abc4b2a76"
+    record = (FORMAT_1 / "meta/installed.json").read_bytes()
+    installed = msgspec.json.decode(record, type=Installation)
+    assert (installed.build, installed.bundled) == ("0.1.0-0123456789ab", True)
+    assert "agent run" in installed.unit
+
+
+def test_removing_the_store_keeps_the_files_that_a_drop_in_still_names(store):
+    store.save(AT_REST)
+    for name in ("files-needed", "files-old"):
+        (store.folder / "checkpoints" / name).mkdir()
+    store.remove(but_files_named_in="clientCAFile: /var/lib/kubedial/checkpoints/files-needed/ca")
+    assert [path.name for path in store.folder.rglob("*")] == ["checkpoints", "files-needed"]
+    store.remove(but_files_named_in="")
+    assert not store.folder.exists()
