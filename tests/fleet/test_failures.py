@@ -257,7 +257,7 @@ def test_values_whose_content_is_lost_are_not_dropped_unless_acknowledged() -> N
     world.profiles.clear()
     world.history.clear()
     world.apply("other", config={"podPidsLimit": 5})
-    assert world.run().status("other").problems[0].reason == "UnknownRevision"
+    assert world.run().status("other").problems[0].reason == "RevisionUnknown"
     world.apply("other", config={"podPidsLimit": 5}, acknowledge=["revision-unknown"])
     assert world.run().agents["n1"].values == {"podPidsLimit": 5}
 

@@ -97,7 +97,7 @@ def test_nor_does_claiming_what_a_deleted_profile_has_left_behind():
     say(world, active=claim, last_known_good=claim)
     world.apply("p", 100, **OURS)
     assert given(world.run(), "liar") == set()
-    assert [each.reason for each in world.status().problems] == ["UnknownRevision"]
+    assert [each.reason for each in world.status().problems] == ["RevisionUnknown"]
 
 
 def test_a_node_whose_object_was_recreated_can_still_leave_its_profile():

@@ -179,7 +179,7 @@ def test_a_kubelet_that_refuses_hides_or_is_down_is_told_apart(cluster):
     old = cluster.node("old")
     original = old.read(CONFIG)
     for values, reason in (
-        ({"authentication": {"anonymous": {"enabled": False}}}, "KubeletRefused"),
+        ({"authentication": {"anonymous": {"enabled": False}}}, "CertificateRefused"),
         ({"enableDebuggingHandlers": False}, "ConfigzOff"),
     ):
         old.write(CONFIG, original)

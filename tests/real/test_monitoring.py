@@ -80,6 +80,7 @@ def test_the_gauges_follow_a_rollout_and_a_rollback(cluster):
         "kubedial_node_apply_duration_seconds_count == 1",
         'kubedial_profile_progress_ratio{profile="dense"} == 1',
         'kubedial_profile_nodes{profile="dense",state="updated"} == 1',
+        'count(kubedial_profile_nodes{profile="dense"}) == 6',
         'kubedial_controller_api_request_duration_seconds_count{method="PATCH",result="OK"} > 0',
         "kubedial_controller_reconcile_duration_seconds_count > 0",
     ):

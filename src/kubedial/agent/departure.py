@@ -18,7 +18,7 @@ _UNDER_WAY = Condition(type=UNINSTALLING, status="True", reason="UnderWay")
 
 def follow_request(config: NodeKubeletConfig, *, frozen: bool, on_trial: bool) -> Condition:
     """Begin once for each request. A failed uninstall starts the agent again, to tell of it."""
-    keep = config.spec.uninstall == "Keep"
+    keep = config.spec.uninstall == "Retain"
     request = f"{config.metadata.uid} {config.metadata.generation}".encode()
     if Unit.show(_UNIT)["ActiveState"] in ("active", "activating", "deactivating"):
         return _UNDER_WAY

@@ -11,8 +11,8 @@ _REASONS: dict[str, str] = {
     NodeState.HELD: "KubeletConfigHeld",
     NodeState.REFUSED: "KubeletConfigRefused",
     NodeState.ROLLED_BACK: "KubeletConfigRolledBack",
-    NodeState.INCONCLUSIVE: "KubeletConfigUndone",
-    NodeState.NODE_FAULT: "KubeletNodeFault",
+    NodeState.INCONCLUSIVE: "KubeletConfigInconclusive",
+    NodeState.NODE_FAULT: "KubeletConfigNodeFault",
 }
 
 

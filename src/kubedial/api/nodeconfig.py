@@ -301,7 +301,7 @@ class NodeConfigSpec(Model, frozen=True, kw_only=True):
     """A node that has not answered this spec by then is taken to have no agent."""
     steps: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = ()
     """The latest step of each profile, oldest first."""
-    uninstall: Literal["Restore", "Keep"] | None = None
+    uninstall: Literal["Revert", "Retain"] | None = None
     """The agent removes itself, and restores the local configuration or keeps what runs."""
 
 

@@ -15,6 +15,7 @@ from kubedial.agent.store import Store
 from kubedial.agent.systemd import AGENT
 from kubedial.api.nodeconfig import CONFIRMED, NodeConfigStatus
 from kubedial.cli.options.logs import daemon_options, log_to_stderr
+from kubedial.cli.options.output import output_option
 from kubedial.cli.printing.terminal import end_as_on_ctrl_c, print_data, print_note, printable
 from kubedial.errors import KubedialError, UsageError
 from kubedial.sources.units import Unit
@@ -163,8 +164,8 @@ def resume() -> None:
 
 
 @command.command()
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print as data.")
-def status(output: str | None) -> None:
+@output_option("text", "json", "yaml")
+def status(output: str) -> None:
     """Show what this node runs, and why. Needs no API server.
 
     \b
@@ -175,7 +176,7 @@ def status(output: str | None) -> None:
         _require_installed(store)
         running, paused = Unit.show(AGENT)["ActiveState"] == "active", store.paused
         latest = daemon.latest_status(store)
-    if output:
+    if output != "text":
         print_data({"running": running, "paused": paused, **msgspec.to_builtins(latest)}, output)
         return
     agent = ("running" if running else "not running") + (", paused" if paused else "")

@@ -3,7 +3,6 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
 
-import msgspec
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -77,9 +76,9 @@ def _profiles(profiles: list[KubeletProfile]) -> Iterator[GaugeMetricFamily]:
         name, counts = profile.metadata.name, profile.status.nodes
         if counts is None:
             continue
-        for state, count in msgspec.structs.asdict(counts).items():
-            if state not in ("selected", "leaving"):  # Those overlap with the others.
-                nodes.add_metric([name, state], count)
+        # Each node is in exactly one of these. The other counts overlap with them.
+        for state in ("updated", "changing", "waiting", "held", "failed", "unreachable"):
+            nodes.add_metric([name, state], getattr(counts, state))
         progress.add_metric([name], counts.updated / counts.selected if counts.selected else 1)
         for type_ in ("Ready", "Reconciling", "Stalled", "Conflicted"):
             condition = find_condition(profile.status.conditions, type_)

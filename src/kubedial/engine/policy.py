@@ -29,6 +29,7 @@ from kubedial.engine.merging import walk_order
 from kubedial.engine.redaction import redact_path
 from kubedial.engine.release import Release
 from kubedial.engine.review import Objection
+from kubedial.engine.salvage import LEFT_OUT
 from kubedial.engine.schema import RELEASES, field_releases, gate_releases
 from kubedial.engine.words import listed
 
@@ -127,7 +128,7 @@ def unsafe_remainder(
                 f"{format_path(redact_path(path))} is left out too: "
                 "the node's policy forbids what would remain"
             )
-            yield Unapplied(path, "left-out", message)
+            yield Unapplied(path, LEFT_OUT, message)
 
 
 def _breaches(

@@ -10,7 +10,7 @@ from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import Layers
 from kubedial.engine.release import Release
 
-_LEFT_OUT = "left-out"
+LEFT_OUT = "value-left-out"
 _MOST_SUSPECTS = 16
 
 
@@ -32,7 +32,7 @@ def salvage(
     return tuple(
         Unapplied(
             path,
-            _LEFT_OUT,
+            LEFT_OUT,
             f"{format_path(path)} is left out, or kubelet {release} would not start: {why}",
         )
         for path, why in sorted(reasons.items())

@@ -45,6 +45,9 @@ _BY_CAUSE = {
     "APIServerUnreachable": "Check the node's way to the API server.",
     "PolicyForbids": f"Take the value out. Or allow it in the node's policy, and then: {_RETRY}",
     "PolicyInvalid": "Correct the policy on the node. The change then goes on by itself.",
+    "NoAssignment": "Nothing: the controller gives it one when its turn comes.",
+    "MalformedAssignment": "Apply the profile again.",
+    "AgentError": f"Report it, with the agent's journal. {_JOURNAL}",
     "NodeUnwritable": "Free some space on the node, or make its disk writable.",
     "DropInsUnavailable": "On the node: kubedial agent install",
     "NeedsReboot": "Put the value into the node's own configuration, and reboot or replace it.",
@@ -54,7 +57,7 @@ _BY_CAUSE = {
     "AwaitingTurn": "Nothing: it starts when the rollout has a free slot.",
     "NoConfigForRelease": "The node catches up once that ConfigMap is there.",
     "UpgradeUnfinished": "See what holds that one: kubedial doctor --node {node}",
-    "UnknownRevision": "`kubedial status {node}` shows what it runs.",
+    "RevisionUnknown": "`kubedial status {node}` shows what it runs.",
 }
 
 _BY_STANDING = {

@@ -216,7 +216,7 @@ def unassignable(goal: Goal, member: Member, fleet: Fleet) -> NodeError | None:
             f"it runs {'@'.join(others[0])}, whose content the cluster no longer has. Apply that "
             f"profile again, or acknowledge {REVISION_UNKNOWN} to drop its values."
         )
-        return NodeError(reason="UnknownRevision", message=message, rule=REVISION_UNKNOWN)
+        return NodeError(reason="RevisionUnknown", message=message, rule=REVISION_UNKNOWN)
     return None
 
 

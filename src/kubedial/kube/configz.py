@@ -15,7 +15,9 @@ from kubedial.kube.client import Client, path_of
 from kubedial.kube.credentials import Credentials
 from kubedial.kube.kubeconfig import load_kubeconfig
 
-Reason = Literal["Forbidden", "Unreachable", "ConfigzOff", "KubeletRefused", "Malformed", "Gone"]
+Reason = Literal[
+    "Forbidden", "Unreachable", "ConfigzOff", "CertificateRefused", "Malformed", "Gone"
+]
 
 _LARGEST_REPLY = 2**20
 _NOT_READY_SECONDS = 3
@@ -155,7 +157,7 @@ def _unread(error: errors.ClusterError) -> Unread:
         case errors.RelayedError(code=404 | 405):
             return Unread("ConfigzOff", "its kubelet does not serve /configz")
         case errors.RelayedError(code=401 | 403):
-            return Unread("KubeletRefused", f"its kubelet answered the API server {error.code}")
+            return Unread("CertificateRefused", f"its kubelet answered the API server {error.code}")
         case errors.DeniedError():
             return Unread("Forbidden", error.message)
         case errors.NotFoundError():

@@ -34,7 +34,7 @@ _FIXES = {
     "Forbidden": "Ask for `get` on nodes/proxy. Mind that it also lets you run commands in pods.",
     "Unreachable": "Check the node, and the way to its kubelet from the API server.",
     "ConfigzOff": "It needs enableDebuggingHandlers. With kubedial's agent, its files are audited.",
-    "KubeletRefused": "Check that `kubectl logs` works for a pod on it.",
+    "CertificateRefused": "Check that `kubectl logs` works for a pod on it.",
     "Malformed": "Look at: kubectl get --raw /api/v1/nodes/NAME/proxy/configz",
     "Gone": "Run the audit again.",
 }

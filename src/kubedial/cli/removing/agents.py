@@ -36,7 +36,7 @@ def remove(
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(mirror.stop)
         for batch in filter(None, (quiet, *([name] for name in restarting))):
-            with _asked(client, batch, "Keep" if keep else "Restore") as generations:
+            with _asked(client, batch, "Retain" if keep else "Revert") as generations:
                 outcomes = dict(_outcomes(mirror, changed, generations))
             for name, problem in sorted(outcomes.items()):
                 say(f"{name}: {problem or 'the agent is removed'}")
