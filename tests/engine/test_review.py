@@ -202,6 +202,13 @@ def test_a_pods_requests_are_added_up_as_the_kubelet_does(spec, cores):
     ]
 
 
+def test_a_flag_can_keep_the_eviction_threshold_allocatable():
+    config, hungry = {"evictionHard": {"memory.available": "25%"}}, pod("a", {"memory": "7Gi"})
+    assert objections(verdict(config, hungry)) == [("pod-requests", "a")]
+    ignoring = layers(flags=["--experimental-allocatable-ignore-eviction"])
+    assert verdict(config, hungry, on=ignoring).outcome == "go"
+
+
 def test_huge_pages_and_the_eviction_threshold_are_not_allocatable():
     config, hungry = {"evictionHard": {"memory.available": "25%"}}, pod("a", {"memory": "5Gi"})
     assert verdict(config, hungry).outcome == "go"

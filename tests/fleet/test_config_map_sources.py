@@ -3,10 +3,14 @@ import json
 import msgspec
 import pytest
 
+from benchmarks.simulated import report
 from kubedial.api.core import ConfigMap
 from kubedial.api.meta import find_condition
+from kubedial.api.nodeconfig import AssignmentRef, NodeConfigStatus
 from kubedial.api.profile import KubeletProfile
 from kubedial.fleet.configmaps import SourceError
+from kubedial.fleet.forecast import Forecaster
+from kubedial.fleet.goals import goals_of
 from kubedial.fleet.revisions import revision_of
 from tests.fleet.simulation import BAD, World
 
@@ -114,3 +118,19 @@ def test_what_no_node_could_run_reaches_none(text, version, files, words):
     condition = ready(world)
     assert (condition.reason, words in condition.message) == ("InvalidConfiguration", True)
     assert world.order == []
+
+
+def test_alike_nodes_that_kept_different_variants_get_forecasts_of_their_own():
+    maps = {
+        f"c-1.{n}": config_maps(f"c-1.{n}", k=f"maxPods: 1{n}")["ns"][f"c-1.{n}"] for n in (31, 32)
+    }
+    both = revision({"ns": maps}, configMap=REF | {"perRelease": True})
+    world = World(2)
+    world.apply(pods=150)
+    for name, variant in zip(world.configs, both.variants, strict=True):
+        status = NodeConfigStatus(active=AssignmentRef.of([both.as_variant(variant)]))
+        world.configs[name] = msgspec.structs.replace(world.configs[name], status=status)
+    fleet = world.fleet()
+    forecaster, (goal,) = Forecaster(dict.fromkeys(fleet.members, report()), ()), goals_of(fleet)
+    forecasts = [forecaster.forecast(goal, each, [both], []) for each in fleet.members.values()]
+    assert [each.changes[0].before for each in forecasts] == [131, 132]

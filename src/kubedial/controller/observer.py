@@ -109,7 +109,7 @@ class Observer:
             now=now,
             members=self._members,
             profiles=self.profiles.objects,
-            history={(each.profile, each.revision): each for each in revisions},
+            history={each.key: each for each in revisions},
             config_maps={namespace: cache.objects for namespace, cache in sources.items()},
             frozen=is_frozen(settings),
             cap=settings.get(CAP_ANNOTATION, ""),
@@ -153,7 +153,7 @@ def _replaced(old: Object, new: Object) -> bool:
 
 def _more_than_a_heartbeat(old: Node, new: Node) -> bool:
     def essence(node: Node) -> tuple[object, ...]:
-        meta = node.metadata
-        return meta.uid, meta.labels, meta.annotations, node.spec, node.ready, node.status.node_info
+        meta, health = node.metadata, (node.ready, node.given_up)
+        return meta.uid, meta.labels, meta.annotations, node.spec, health, node.status.node_info
 
     return essence(old) != essence(new)

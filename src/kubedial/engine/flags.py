@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from kubedial.engine import tables
 
+IGNORE_EVICTION = "experimental-allocatable-ignore-eviction"
+"""With this flag, hard eviction thresholds take nothing out of allocatable."""
+
 FLAG_DEFAULTS = {
     "cert-dir": "/var/lib/kubelet/pki",
     "housekeeping-interval": "10s",

@@ -10,6 +10,7 @@ import msgspec
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import FieldPath
+from kubedial.engine.flags import IGNORE_EVICTION
 from kubedial.engine.names import dotted_sysctl
 from kubedial.engine.release import Release
 from kubedial.engine.scalars import cpus_if_valid, parse_quantity
@@ -215,7 +216,7 @@ def _allocatable(
     if not capacity:
         return None
     withheld = sum(_reservations(config, resource).values(), Fraction(0))
-    if resource in _SIGNAL_OF:
+    if resource in _SIGNAL_OF and config.flags.get(IGNORE_EVICTION) != "true":
         withheld += _threshold(config, "evictionHard", _SIGNAL_OF[resource], capacity)
     if resource == "memory":
         withheld += occupancy.huge_page_bytes

@@ -90,7 +90,7 @@ class Forecaster:
         self, goal: Goal, member: Member, before: Sequence[Revision], after: Sequence[Revision]
     ) -> Forecast:
         report = self._reports.get(member.name) or Report()
-        key = (goal.name, *before, None, *after, kind_of(report))
+        key = (goal.name, *before, None, *after, kind_of(report), member.status.active)
         try:
             if key not in self._shared:
                 self._shared[key] = _compose(goal, report, before, after, member.status.active)

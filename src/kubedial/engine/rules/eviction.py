@@ -5,6 +5,7 @@ import re
 import struct
 from fractions import Fraction
 
+from kubedial.engine.flags import IGNORE_EVICTION
 from kubedial.engine.rules.subject import Problem, Problems, Subject
 from kubedial.engine.rules.wording import choose, quantity_fix, quote
 from kubedial.engine.scalars import parse_duration, parse_quantity
@@ -47,7 +48,7 @@ def check(config: Subject) -> Problems:
 def hard_threshold(config: Subject, signal: str, capacity: int | None) -> Fraction | None:
     """What a hard threshold takes out of allocatable. None if that cannot be told."""
     text = config[f"evictionHard.{signal}"]
-    ignored = config.flags.get("experimental-allocatable-ignore-eviction") == "true"
+    ignored = config.flags.get(IGNORE_EVICTION) == "true"
     if not text or text in DISABLED or ignored:
         return Fraction(0)
     try:
