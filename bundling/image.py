@@ -5,12 +5,11 @@ from pathlib import PurePosixPath
 from bundling.bundle import IMAGE_FOLDER, Bundle
 from bundling.project import PROJECT, Arch
 from bundling.runtime import Files, cached_files, conda_files
+from kubedial.api.manifests import IMAGE_USER
 from sandbox.archives import File, Folder, Link, Tree, oci_archive, read_files, under
 
-_USER = 65532
-
 CONFIG = {
-    "User": f"{_USER}:{_USER}",
+    "User": f"{IMAGE_USER}:{IMAGE_USER}",
     "Env": [f"PATH={IMAGE_FOLDER}/libexec:{IMAGE_FOLDER}/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
     "Entrypoint": ["kubedial"],
     "Labels": {
@@ -40,12 +39,12 @@ def layers(bundle: Bundle) -> list[Tree]:
 
 
 def _system(arch: Arch) -> Tree:
-    users = f"root:x:0:0::/:/sbin/nologin\nnonroot:x:{_USER}:{_USER}::/:/sbin/nologin\n"
+    users = f"root:x:0:0::/:/sbin/nologin\nnonroot:x:{IMAGE_USER}:{IMAGE_USER}::/:/sbin/nologin\n"
     return {
         **read_files(cached_files(f"system-{arch.name}", lambda: _downloads(arch))),
         "lib": Link("lib64"),
         "etc/passwd": File(users.encode()),
-        "etc/group": File(f"root:x:0:\nnonroot:x:{_USER}:\n".encode()),
+        "etc/group": File(f"root:x:0:\nnonroot:x:{IMAGE_USER}:\n".encode()),
         "etc/nsswitch.conf": File(b"hosts: files dns\n"),
         "tmp": Folder(0o1777),
     }

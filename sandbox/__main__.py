@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from kubedial.errors import KubedialError
 from sandbox import product
 from sandbox.cluster import Sandbox
-from sandbox.errors import SandboxError
 from sandbox.releases import LATEST, binaries
 
 _DEFAULT_NAME = "dev"
@@ -85,5 +85,5 @@ def run(name: str, command: tuple[str, ...]) -> None:
 if __name__ == "__main__":
     try:
         cli(prog_name="python -m sandbox")
-    except (SandboxError, OSError) as error:
+    except (KubedialError, OSError) as error:
         sys.exit(f"error: {error}")

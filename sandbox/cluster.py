@@ -179,11 +179,10 @@ class Sandbox:
         name: str,
         release: str | None = None,
         labels: Mapping[str, str] | None = None,
-        join_args: Sequence[str] = (),
     ) -> Node:
         """Boot a node and join it; it is Ready on return. Safe to call from several threads."""
         node = self.boot_node(name, release)
-        self._join(node, labels, join_args)
+        self._join(node, labels)
         return node
 
     def add_nodes(
@@ -237,8 +236,8 @@ class Sandbox:
     def _is_ready(self, path: str) -> bool:
         return is_ready(self._control_plane.get_object(path))
 
-    def _join(self, node: Node, labels: Mapping[str, str] | None, args: Sequence[str] = ()) -> None:
-        node.join(*args)
+    def _join(self, node: Node, labels: Mapping[str, str] | None) -> None:
+        node.join()
         if labels:
             self.kubectl("label", "node", node.name, *map("=".join, labels.items()))
 

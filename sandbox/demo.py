@@ -117,7 +117,7 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (SandboxError, KubedialError, OSError) as error:
+    except (KubedialError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from kubedial.errors import KubedialError
-from sandbox import Sandbox, SandboxError
+from sandbox import Sandbox
 from stress.play import Player
 from stress.promises import Promise
 from stress.record import Record
@@ -34,7 +34,7 @@ def main(seed: int | None, minutes: float, name: str) -> None:
         stage = Stage(cluster, record)
         try:
             Player(stage, record).play(schedule(seed, minutes * 60))
-        except (SandboxError, KubedialError) as error:
+        except KubedialError as error:
             record.fail(f"the run cannot go on: {error}")
         evidence = _save_evidence(cluster, seed) if record.violations else None
     _summarize(record)
@@ -77,5 +77,5 @@ def _summarize(record: Record) -> None:
 if __name__ == "__main__":
     try:
         main(prog_name="python -m stress")
-    except (SandboxError, KubedialError, OSError) as error:
+    except (KubedialError, OSError) as error:
         sys.exit(f"error: {error}")

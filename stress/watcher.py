@@ -17,7 +17,7 @@ from kubedial.api.nodeconfig import NODE_CONFIGS, NodeKubeletConfig, NodeState
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
 from kubedial.kube.client import path_of
-from kubedial.kube.configz import Unread, read_configz
+from kubedial.kube.configz import Unread, may_read_configz, read_configz
 from kubedial.kube.errors import ClusterError, DeniedError
 from kubedial.kube.mirror import Mirror
 from sandbox import product
@@ -37,7 +37,6 @@ _TO_CORRECT_A_CLAIM = 45
 
 _HIDING = (Mishap.POWER_CUT, Mishap.PARTITION, Mishap.API_OUTAGE)
 _ON_TRIAL = (NodeState.TRIAL, NodeState.ROLLING_BACK)
-_CAN_I = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _DELETED = {"metadata": {}, "spec": {"nodeName": ""}, "status": {"phase": "Deleted"}}
 
 
@@ -221,9 +220,7 @@ class _NodeWatcher:
                 self._record.check(Promise.PRIVILEGE, breaches)
         # A kubelet asks the API server this when it is called directly. Such grants come and go.
         for other in sorted(set(schedule.NODES) - {self._name}):
-            wish = {"verb": "get", "resource": "nodes", "subresource": "configz", "name": other}
-            reply = self._as_node.request("POST", _CAN_I, {"spec": {"resourceAttributes": wish}})
-            granted = json.loads(reply)["status"]["allowed"]
+            granted = may_read_configz(self._as_node, other)
             request = f"/configz of {other}"
             breaches = promises.wrong_access(self._name, request, due=False, granted=granted)
             self._record.check(Promise.PRIVILEGE, breaches)

@@ -15,6 +15,7 @@ from kubedial.agent.observation import Cluster
 from kubedial.api.core import LEASES, NODES, PODS, SIGNING_REQUESTS
 from kubedial.api.meta import ObjectT, Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus, NodeKubeletConfig
+from kubedial.api.rbac import NODE_USER_PREFIX
 from kubedial.api.report import NODE_REPORTS, Report
 from kubedial.engine.flags import flag_value
 from kubedial.kube.client import Client
@@ -27,7 +28,6 @@ log = logging.getLogger(__name__)
 _TIMEOUT = 5
 _THREAD_CHECK = 60
 _VIEW_LIFETIME = 10
-_NODE_USER = "system:node:"
 
 
 class _UserInfo(msgspec.Struct):
@@ -57,8 +57,10 @@ class Session:
         )
         user = self.client.decode(reply, _SelfReview).status.user_info.username
         host_name = flag_value(kubelet.layers.flags, "hostname-override") or socket.gethostname()
-        is_node = user.startswith(_NODE_USER)
-        self.node_name = user.removeprefix(_NODE_USER) if is_node else host_name.strip().lower()
+        is_node = user.startswith(NODE_USER_PREFIX)
+        self.node_name = (
+            user.removeprefix(NODE_USER_PREFIX) if is_node else host_name.strip().lower()
+        )
 
     @property
     def current(self) -> bool:
@@ -87,7 +89,8 @@ class Session:
         return tuple(
             each.metadata.name
             for each in oldest_first
-            if each.spec.username == _NODE_USER + self.node_name and not each.status.certificate
+            if each.spec.username == NODE_USER_PREFIX + self.node_name
+            and not each.status.certificate
         )
 
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import inspect as types
 
 from kubedial.api.meta import GROUP, VERSION, ObjectMeta, Resource
-from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.api.nodeconfig import CONFIRMED, NODE_CONFIGS
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
 
@@ -52,7 +52,7 @@ def custom_resource_definitions() -> list[Schema]:
             Column("Active", ".status.active.name"),
             Column("Last-Known-Good", ".status.lastKnownGood.name"),
             Column("Error", ".status.error.reason"),
-            Column("Confirmed", _condition("Confirmed", "status")),
+            Column("Confirmed", _condition(CONFIRMED, "status")),
             Column("Drifted", _condition("Drifted", "status"), wide_only=True),
             Column("Message", ".status.error.message", wide_only=True),
         ),

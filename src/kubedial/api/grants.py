@@ -3,7 +3,15 @@
 from typing import Any
 
 from kubedial.api.meta import NAMESPACE, ObjectMeta, Resource
-from kubedial.api.rbac import CONTROLLER, RBAC_GROUP, ROLES, PolicyRule, Role, RoleBinding
+from kubedial.api.rbac import (
+    CONTROLLER,
+    NODE_USER_PREFIX,
+    RBAC_GROUP,
+    ROLES,
+    PolicyRule,
+    Role,
+    RoleBinding,
+)
 
 GRANT_PREFIX = "kubedial-configz:"
 GRANT_GUARD = "kubedial-configz-grants"
@@ -30,7 +38,7 @@ def guard_spec() -> dict[str, Any]:
     )
     binding = (
         "object.roleRef.name == variables.name && "
-        f"object.subjects.all(s, s.kind == 'User' && s.name == 'system:node:' + {node})"
+        f"object.subjects.all(s, s.kind == 'User' && s.name == '{NODE_USER_PREFIX}' + {node})"
     )
     kinds = {
         "apiGroups": [RBAC_GROUP],

@@ -16,6 +16,7 @@ from kubedial.api.source_access import SOURCE_ACCESS, source_access_spec
 Manifest = dict[str, Any]
 
 METRICS_PORT = 10262
+IMAGE_USER = 65532
 
 _LABELS = {"app.kubernetes.io/name": "kubedial"}
 _POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
@@ -130,7 +131,7 @@ def _deployment(image: str, more_sources: Sequence[str]) -> Manifest:
         "nodeSelector": {"kubernetes.io/os": "linux"},
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": 65532,
+            "runAsUser": IMAGE_USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "tolerations": [

@@ -14,6 +14,7 @@ MANAGED = {"app.kubernetes.io/managed-by": "kubedial"}
 MANAGED_SELECTOR = ",".join(map("=".join, MANAGED.items()))
 
 PROFILE_CRD = f"{PROFILES.plural}.{GROUP}"
+NODE_USER_PREFIX = "system:node:"
 NODE_ROLE_PREFIX = "kubedial-node:"
 
 _READ = ("get", "list", "watch")
@@ -66,7 +67,7 @@ def node_role_binding(node: str, metadata: ObjectMeta, kind: str = "Role") -> Ro
     return RoleBinding(
         metadata=metadata,
         role_ref=Reference(api_group=RBAC_GROUP, kind=kind, name=metadata.name),
-        subjects=(Reference(api_group=RBAC_GROUP, kind="User", name=f"system:node:{node}"),),
+        subjects=(Reference(api_group=RBAC_GROUP, kind="User", name=NODE_USER_PREFIX + node),),
     )
 
 

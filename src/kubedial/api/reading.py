@@ -11,9 +11,10 @@ from msgspec import inspect as types
 from kubedial.api.meta import API_VERSION, ObjectMeta
 from kubedial.api.profile import PROFILES, ProfileSpec
 from kubedial.engine.findings import FieldPath, Finding
+from kubedial.engine.names import is_domain_name
 
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_OBJECT_NAME = re.compile(rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*")
+PROFILE_MALFORMED = "profile-malformed"
+
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 
 
@@ -39,7 +40,7 @@ def without_nulls(value: Any) -> Any:
 
 def _problem(path: FieldPath, what: str, fix: str) -> Finding:
     message = f"{'.'.join(path)} {what}"
-    return Finding(rule="profile-malformed", severity="error", message=message, fix=fix, field=path)
+    return Finding(rule=PROFILE_MALFORMED, severity="error", message=message, fix=fix, field=path)
 
 
 def _header_problems(document: dict[str, Any]) -> Iterator[Finding]:
@@ -51,7 +52,7 @@ def _header_problems(document: dict[str, Any]) -> Iterator[Finding]:
     except msgspec.ValidationError as error:
         yield _problem(("metadata",), f"is malformed: {error}", "Correct or quote that value.")
         return
-    if not _OBJECT_NAME.fullmatch(name):
+    if not is_domain_name(name):
         what = f"{name!r} is not a valid name" if name else "is missing"
         fix = "Name the profile with lower-case letters, digits, '-' and '.'."
         yield _problem(("metadata", "name"), what, fix)

@@ -1,8 +1,9 @@
 """What a node runs, by the word of its agent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from kubedial.api.core import Node
+from kubedial.api.meta import OwnerReference
 from kubedial.api.nodeconfig import NodeKubeletConfig, NodeState, Revision
 from kubedial.errors import KubedialError
 
@@ -10,11 +11,15 @@ History = Mapping[tuple[str, str], Revision]
 """By profile and revision."""
 
 
+def belongs_to(owners: Iterable[OwnerReference], node: Node) -> bool:
+    """False for what an earlier Node of the same name left behind."""
+    return all(owner.uid == node.metadata.uid for owner in owners if owner.kind == "Node")
+
+
 def speaks_for(config: NodeKubeletConfig, node: Node) -> bool:
     """False for what an uninstalled agent, or an earlier Node of this name, has left."""
-    owners = (each.uid for each in config.metadata.owner_references if each.kind == "Node")
     answered = config.status.state not in ("", NodeState.UNINSTALLED)
-    return answered and all(uid == node.metadata.uid for uid in owners)
+    return answered and belongs_to(config.metadata.owner_references, node)
 
 
 def active_revisions(config: NodeKubeletConfig, history: History) -> list[Revision]:

@@ -7,10 +7,10 @@ from typing import Any
 from kubedial.api import rbac
 from kubedial.api.core import NODES, Node
 from kubedial.api.meta import Object, ObjectMeta, OwnerReference
+from kubedial.api.running import belongs_to
 from kubedial.controller.cache import Cache
 from kubedial.controller.observer import Observer
 from kubedial.controller.writer import Write, Writer
-from kubedial.fleet.members import belongs_to
 from kubedial.kube.client import Client, path_of
 from kubedial.kube.errors import ConflictError
 

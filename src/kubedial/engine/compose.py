@@ -14,7 +14,7 @@ from kubedial.engine.dropin import (
 )
 from kubedial.engine.effective import Effective, LoadError
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.fieldpaths import format_path, overlap
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.loading import load
@@ -116,7 +116,7 @@ def compose_values(
 def values_named(finding: Finding, values: Values) -> list[FieldPath]:
     """Those of our values that a finding is about: within its field, or holding it."""
     field = finding.field
-    return [path for path in values if field and path[: len(field)] == field[: len(path)]]
+    return [path for path in values if field and overlap(path, field)]
 
 
 def _unapplied(

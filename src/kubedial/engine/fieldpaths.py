@@ -33,3 +33,8 @@ def leaves(mapping: Mapping[str, Any], parent: FieldPath = ()) -> Iterator[tuple
             yield from leaves(value, (*parent, key))
         else:
             yield (*parent, key), value
+
+
+def overlap(one: FieldPath, other: FieldPath) -> bool:
+    """Whether they are the same, or one holds the other."""
+    return one[: len(other)] == other[: len(one)]

@@ -11,6 +11,7 @@ from kubedial.engine.difference import diff
 from kubedial.engine.draft import ZEROS
 from kubedial.engine.dropin import Values, drop_in_text, flatten, nest, with_drop_in
 from kubedial.engine.effective import Effective, Setting
+from kubedial.engine.fieldpaths import overlap
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.kubeadm.writing import NO_PATCHES
 from kubedial.engine.layers import File, Layers
@@ -71,7 +72,7 @@ def whole_file(target: Effective, values: Values) -> Restated:
 
 
 def overlay(lower: Values, upper: Values) -> Values:
-    kept = (path for path in lower if not any(_overlap(path, other) for other in upper))
+    kept = (path for path in lower if not any(overlap(path, other) for other in upper))
     return {path: lower[path] for path in kept} | upper
 
 
@@ -116,7 +117,7 @@ def already_in_force(values: Values, layers: Layers, current: Effective) -> Valu
         else:
             unfit = [each.field for each in composed.unapplied]
             unfit += [each.field for each in diff(current, composed.effective)]
-        kept = {p: v for p, v in values.items() if not any(_overlap(p, each) for each in unfit)}
+        kept = {p: v for p, v in values.items() if not any(overlap(p, each) for each in unfit)}
         if len(kept) == len(values):
             return values
         values = kept
@@ -143,10 +144,6 @@ def _is_filler(field: Field, path: FieldPath, setting: Setting) -> bool:
     """Go writes a zero for these when nobody has set them."""
     is_always_written = not field.pointer and not field.omit_empty and field.path == path
     return is_always_written and setting.value == ZEROS.get(field.kind)
-
-
-def _overlap(one: FieldPath, other: FieldPath) -> bool:
-    return one[: len(other)] == other[: len(one)]
 
 
 def _set_only(values: Values) -> Values:

@@ -12,11 +12,10 @@ from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.harm import Occupancy, predict_harm, tightened
+from kubedial.engine.rules.checkpoints import CHECKPOINT_STALE
 from kubedial.engine.schema import schema_for
 from kubedial.engine.validation import stale_checkpoints
 from kubedial.engine.words import listed
-
-_CHECKPOINT_STALE = "checkpoint-stale"
 
 # Changes after which a manager's checkpoint describes a node that no longer exists.
 _CHECKPOINT_OF = {
@@ -125,7 +124,7 @@ def _silent_no_ops(current: Composition, wanted: Composition) -> Iterator[Object
 def _errors(current: Composition, wanted: Composition) -> Iterator[Objection]:
     inherited = {(error.rule, error.field) for error in current.errors}
     for error in wanted.errors:
-        if error.rule == _CHECKPOINT_STALE:
+        if error.rule == CHECKPOINT_STALE:
             continue
         ours = wanted.is_ours(error.origin)
         # A value that we set earlier can go bad too, as when the file that it names is removed.

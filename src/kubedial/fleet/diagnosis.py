@@ -8,6 +8,7 @@ import msgspec
 from kubedial.api.meta import Requirement
 from kubedial.api.nodeconfig import DriftKind, NodeError, NodeState, is_frozen
 from kubedial.api.profile import KubeletProfile, Reason
+from kubedial.engine.compose import VALUE_MASKED
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.words import listed
 from kubedial.fleet.goals import Direction, Goal, goals_of
@@ -15,7 +16,7 @@ from kubedial.fleet.members import Fleet, Member, Phase
 from kubedial.fleet.progress import Progress, assess, cause_of
 from kubedial.fleet.remedies import remedy, remedy_for_error
 from kubedial.fleet.revisions import disagreements, values_of
-from kubedial.fleet.standing import Place, Standing
+from kubedial.fleet.standing import FAILURES, KEEPING_A_SLOT, Place, Standing
 from kubedial.fleet.summary import nodes_of
 from kubedial.fleet.view import view_of
 
@@ -128,7 +129,7 @@ def _in_effect(goal: Goal, member: Member, fleet: Fleet, stop: _Cause | None) ->
     ours, found = set(map(format_path, values_of(goal.revision))), []
     for each in member.status.unapplied:
         if each.field in ours:
-            cause = "ValueMasked" if each.rule == "value-masked" else "ValueIgnored"
+            cause = "ValueMasked" if each.rule == VALUE_MASKED else "ValueIgnored"
             found.append(_Cause("blocked", cause, each.message, detail=each.field))
     for key in member.active.items():
         other = fleet.history.get(key)
@@ -159,7 +160,7 @@ def _kept_from(
     member, standing = place.member, place.standing
     if own := _on_the_node(place, goal, fleet):
         yield own
-    if stop and standing not in (Standing.FAILED, Standing.INCONCLUSIVE, Standing.LOST):
+    if stop and standing not in FAILURES:
         # A trial that has begun runs on through anything that only keeps others from starting.
         if standing is not Standing.CHANGING or stop.cause in ("RolloutFailed", "Undone"):
             yield stop
@@ -259,7 +260,7 @@ def _queue(progress: Progress) -> _Cause:
     """What a node with nothing against it waits for."""
     survey = progress.towards_spec
     changing = sorted(place.member.name for place in survey.having(Standing.CHANGING))
-    keeping = (*survey.having(Standing.INCONCLUSIVE, Standing.LOST), *survey.fallen)
+    keeping = (*survey.having(*KEEPING_A_SLOT), *survey.fallen)
     if keeping and not changing:
         names = listed(sorted(place.member.name for place in keeping), 3)
         return _Cause("blocked", "RolloutStuck", f"it waits for a verdict from {names}")

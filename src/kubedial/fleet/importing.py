@@ -105,7 +105,7 @@ def baseline(kubelet: Kubelet, config_map: File | None) -> Layers:
 
 def _as_imported_before(kubelet: Kubelet) -> Kubelet:
     """An earlier import may by now be all that holds a value, and this one will replace it."""
-    return kubelet.with_only(lambda revision: revision.priority < 0)
+    return kubelet._replace(active=tuple(each for each in kubelet.active if each.priority < 0))
 
 
 def factor(

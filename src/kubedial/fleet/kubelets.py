@@ -74,9 +74,6 @@ class Kubelet(NamedTuple):
             raise KubedialError(problem, error.fix)
         return composition.effective
 
-    def with_only(self, keep: Callable[[Revision], bool]) -> "Kubelet":
-        return self._replace(active=tuple(filter(keep, self.active)))
-
     def rewritten(self, config_map: File | None) -> "Kubelet | None":
         """As `kubeadm upgrade node` leaves it, given no patches. None if it is not kubeadm's."""
         own = self.layers.config

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import msgspec
 
 from kubedial.api.core import Node
-from kubedial.api.meta import Condition, OwnerReference, find_condition
+from kubedial.api.meta import Condition, find_condition
 from kubedial.api.nodeconfig import (
     AWAITING_ACCESS,
     CONFIRMED,
@@ -16,12 +16,12 @@ from kubedial.api.nodeconfig import (
     NodeConfigStatus,
     NodeKubeletConfig,
     NodeState,
-    Revision,
     RevisionRef,
     Step,
     is_frozen,
 )
 from kubedial.api.profile import KubeletProfile
+from kubedial.api.running import History, belongs_to
 from kubedial.engine.release import Release
 from kubedial.errors import UsageError
 from kubedial.fleet.configmaps import ConfigMaps
@@ -155,11 +155,6 @@ def member_of(node: Node, config: NodeKubeletConfig | None) -> Member:
     )
 
 
-def belongs_to(owners: Iterable[OwnerReference], node: Node) -> bool:
-    """False for what an earlier Node of the same name left behind."""
-    return all(owner.uid == node.metadata.uid for owner in owners if owner.kind == "Node")
-
-
 def _phase(config: NodeKubeletConfig) -> Phase:
     status, assignment = config.status, config.spec.assignment
     if status.state in ("", NodeState.UNINSTALLED):
@@ -235,8 +230,7 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True):
     now: datetime
     members: Mapping[str, Member]
     profiles: Mapping[str, KubeletProfile]
-    history: Mapping[tuple[str, str], Revision]
-    """By profile and revision."""
+    history: History
     config_maps: ConfigMaps = {}
     frozen: bool = False
     cap: str = ""

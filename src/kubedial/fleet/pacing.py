@@ -7,14 +7,18 @@ from datetime import datetime, timedelta
 
 from kubedial.fleet.members import Fleet, Member, Phase
 from kubedial.fleet.selection import resolve_limit
-from kubedial.fleet.standing import Place, Standing, Survey, unassignable
+from kubedial.fleet.standing import (
+    KEEPING_A_SLOT,
+    Place,
+    Standing,
+    Survey,
+    unassignable,
+)
 from kubedial.fleet.steps import duration
 
 DEFAULT_CAP = "10%"
 
 _OVERTIME = timedelta(minutes=15)
-
-_KEEPING_A_SLOT = (Standing.INCONCLUSIVE, Standing.LOST)
 
 
 def cluster_cap(fleet: Fleet, surveys: Iterable[Survey]) -> int:
@@ -71,7 +75,7 @@ class Pacer:
         goal = survey.goal
         if goal.halt or goal.closed or (survey.canaries_passed and not goal.approved):
             return
-        stuck = {place.member.name for place in (*survey.having(*_KEEPING_A_SLOT), *survey.fallen)}
+        stuck = {place.member.name for place in (*survey.having(*KEEPING_A_SLOT), *survey.fallen)}
         trying = sum(place.current for place in survey.having(Standing.CHANGING)) + len(stuck)
         window = batch_size(goal.policy.canary, survey.proven) - trying
         if window <= 0 or survey.finished:

@@ -19,7 +19,14 @@ from kubedial.fleet.members import PATIENCE, Fleet, Member, Phase, has_its_turn
 from kubedial.fleet.pacing import Pacer, counts_until
 from kubedial.fleet.progress import Progress, assess
 from kubedial.fleet.revisions import oversize
-from kubedial.fleet.standing import Place, Standing, Survey, unassignable, wants_drain
+from kubedial.fleet.standing import (
+    UNREACHABLE,
+    Place,
+    Standing,
+    Survey,
+    unassignable,
+    wants_drain,
+)
 from kubedial.fleet.summary import summarize
 
 MAX_STANDING_HOLDS = 20
@@ -27,8 +34,6 @@ MAX_STANDING_HOLDS = 20
 nodes keep the assignment. The others give it back, and are asked again in turn."""
 
 NEW_FOR = timedelta(minutes=15)
-
-_UNREACHABLE = (Standing.DOWN, Standing.NO_AGENT)
 
 
 class Plan(msgspec.Struct, kw_only=True):
@@ -159,7 +164,7 @@ def _revised(goal: Goal, place: Place, fleet: Fleet) -> NodeConfigSpec | None:
 
 def _partings(survey: Survey, fleet: Fleet) -> Iterator[tuple[Member, NodeConfigSpec]]:
     """A deletion does not wait for the last few unreachable nodes: it leaves them the removal."""
-    goal, away = survey.goal, survey.having(*_UNREACHABLE)
+    goal, away = survey.goal, survey.having(*UNREACHABLE)
     rest = len(survey.places) - survey.count(Standing.UPDATED)
     if goal.direction is Direction.REMOVAL and len(away) == rest:
         carrying = [place.member for place in away if _carries(place, goal)]
@@ -201,7 +206,7 @@ def _withdrawals(survey: Survey, fleet: Fleet) -> Iterator[tuple[Member, NodeCon
         member, step = place.member, place.step
         if step is None or step.role in ("Parting", "Return"):
             continue
-        if place.standing in _UNREACHABLE and (member.busy or member.phase is Phase.HELD):
+        if place.standing in UNREACHABLE and (member.busy or member.phase is Phase.HELD):
             yield member, steps.withdraw(member, fleet)
         elif member.phase is Phase.HELD and member.status.trial is None:
             if not place.current or member.frozen:
@@ -262,7 +267,7 @@ def _report(progress: Progress, fleet: Fleet, result: Plan) -> None:
     goal = survey.goal
     if goal.direction is Direction.REMOVAL and all(
         place.standing is Standing.UPDATED
-        or (place.standing in _UNREACHABLE and not _carries(place, goal))
+        or (place.standing in UNREACHABLE and not _carries(place, goal))
         for place in survey.places
     ):
         result.finalizers[goal.name] = False

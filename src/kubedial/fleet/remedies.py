@@ -52,6 +52,7 @@ _BY_CAUSE = {
     "DropInsUnavailable": "On the node: kubedial agent install",
     "NeedsReboot": "Put the value into the node's own configuration, and reboot or replace it.",
     "NotForLiveNodes": "Put the value into the configuration of new nodes, and replace this one.",
+    "AssignmentRejected": "Look at it: kubectl get nkc {node} -n kubedial-system -o yaml",
     "TooManyProfiles": "`kubedial status {node}` lists them.",
     "AssignmentTooLarge": "`kubedial status {node}` lists them.",
     "AwaitingTurn": "Nothing: it starts when the rollout has a free slot.",

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from kubedial.api.nodeconfig import MAX_CONTENT_LENGTH, MAX_REVISION_BYTES, Revision, Variant
 from kubedial.api.profile import KubeletProfile
-from kubedial.api.reading import without_nulls
+from kubedial.api.reading import PROFILE_MALFORMED, without_nulls
 from kubedial.engine.dropin import Values, flatten, nest
-from kubedial.engine.fieldpaths import format_path, parse_path
+from kubedial.engine.fieldpaths import format_path, overlap, parse_path
 from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.merging import VERSIONED_MERGE
 from kubedial.engine.release import Release
@@ -132,7 +132,7 @@ def _within(path: FieldPath, other: FieldPath) -> bool:
 
 
 def _overlapping(path: FieldPath, others: Iterable[FieldPath]) -> list[FieldPath]:
-    return [other for other in others if path[: len(other)] == other[: len(path)]]
+    return [other for other in others if overlap(path, other)]
 
 
 def releases_of(members: Iterable[Member]) -> tuple[Release, ...]:
@@ -205,7 +205,7 @@ def spec_problems(profile: KubeletProfile) -> Iterator[Finding]:
 
 
 def _malformed(path: FieldPath, message: str, fix: str) -> Finding:
-    return Finding(rule="profile-malformed", severity="error", message=message, fix=fix, field=path)
+    return Finding(rule=PROFILE_MALFORMED, severity="error", message=message, fix=fix, field=path)
 
 
 @functools.lru_cache(maxsize=4096)

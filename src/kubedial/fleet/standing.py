@@ -42,6 +42,11 @@ class Standing(StrEnum):
     UPDATED = "Updated"
 
 
+UNREACHABLE = (Standing.DOWN, Standing.NO_AGENT)
+KEEPING_A_SLOT = (Standing.INCONCLUSIVE, Standing.LOST)
+FAILURES = (Standing.FAILED, *KEEPING_A_SLOT)
+
+
 class Place(NamedTuple):
     member: Member
     standing: Standing

@@ -12,11 +12,9 @@ from kubedial.fleet.goals import Direction, requests_digest
 from kubedial.fleet.members import Fleet, Phase, stays_unconfirmed
 from kubedial.fleet.progress import Progress, problems_of
 from kubedial.fleet.revisions import values_of
-from kubedial.fleet.standing import Place, Standing, Survey
+from kubedial.fleet.standing import FAILURES, KEEPING_A_SLOT, UNREACHABLE, Place, Standing, Survey
 
 _HELD = (Standing.HELD, Standing.FROZEN)
-_FAILED = (Standing.FAILED, Standing.INCONCLUSIVE, Standing.LOST)
-_UNREACHABLE = (Standing.DOWN, Standing.NO_AGENT)
 
 
 class _Verdict(NamedTuple):
@@ -27,8 +25,8 @@ class _Verdict(NamedTuple):
     reconciling: bool = False
 
 
-def nodes_of(problem: Problem, most: int = 3) -> str:
-    shown = problem.nodes[:most]
+def nodes_of(problem: Problem) -> str:
+    shown = problem.nodes[:3]
     more = problem.count - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
@@ -81,7 +79,7 @@ def _truth(holds: bool) -> Literal["True", "False"]:
 
 def _troubled(survey: Survey) -> list[Place]:
     interrupted = [place for place in survey.having(Standing.CHANGING) if place.error]
-    return survey.having(*_FAILED, *_HELD, *_UNREACHABLE) + interrupted
+    return survey.having(*FAILURES, *_HELD, *UNREACHABLE) + interrupted
 
 
 def _unapplied(survey: Survey) -> Iterator[Place]:
@@ -104,8 +102,8 @@ def _counts(survey: Survey) -> NodeCounts:
         changing=survey.count(Standing.CHANGING),
         waiting=survey.count(Standing.WAITING),
         held=survey.count(*_HELD),
-        failed=survey.count(*_FAILED),
-        unreachable=survey.count(*_UNREACHABLE),
+        failed=survey.count(*FAILURES),
+        unreachable=survey.count(*UNREACHABLE),
         leaving=sum(not p.wanted and p.standing is not Standing.UPDATED for p in survey.places),
         unconfirmed=sum(map(_is_unconfirmed, survey.having(Standing.UPDATED))),
     )
@@ -175,7 +173,7 @@ def _going_back(survey: Survey, reason: Reason, cause: str) -> _Verdict:
 
 def _doubt(survey: Survey) -> _Verdict | None:
     """Nodes without a verdict, or that failed on the way back, with nothing moving past them."""
-    doubtful = survey.having(Standing.INCONCLUSIVE, Standing.LOST)
+    doubtful = survey.having(*KEEPING_A_SLOT)
     if survey.goal.direction is Direction.ROLLBACK:
         doubtful += survey.having(Standing.FAILED)
     if not doubtful or survey.count(Standing.CHANGING):

@@ -16,13 +16,14 @@ log = logging.getLogger(__name__)
 # The server sends a bookmark about once a minute, so a longer silence means a dead stream.
 _SILENCE_LIMIT = 90
 _WATCH_SECONDS = (300, 600)
+_LONGEST_WAIT = 10
 
 
 class Backoff:
     """Growing, jittered waits, so that a fleet does not return to its server in step."""
 
-    def __init__(self, first: float = 0.1, longest: float = 10) -> None:
-        self._first, self._longest = first, longest
+    def __init__(self, first: float = 0.1) -> None:
+        self._first = first
         self._next = first
 
     def reset(self) -> None:
@@ -30,7 +31,7 @@ class Backoff:
 
     def delay(self, at_least: float = 0) -> float:
         delay = self._next * random.uniform(0.5, 1)
-        self._next = min(self._next * 2, self._longest)
+        self._next = min(self._next * 2, _LONGEST_WAIT)
         return max(delay, at_least)
 
 

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from kubedial.api.profile import PROFILES, KubeletProfile
-from kubedial.api.reading import profile_problems, without_nulls
+from kubedial.api.reading import PROFILE_MALFORMED, profile_problems, without_nulls
 from kubedial.cli.printing import report
 from kubedial.cli.printing.terminal import print_note
 from kubedial.cli.reading.inputs import read_named
@@ -115,7 +115,7 @@ def _problems(root: Node, earlier: dict[str, ProfileFile]) -> list[Finding]:
 
 def _fault(message: str, fix: str, origin: Origin) -> Finding:
     return Finding(
-        rule="profile-malformed", severity="error", message=message, fix=fix, origin=origin
+        rule=PROFILE_MALFORMED, severity="error", message=message, fix=fix, origin=origin
     )
 
 

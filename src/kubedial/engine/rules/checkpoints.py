@@ -14,6 +14,8 @@ from kubedial.engine.rules.subject import Problem, Problems, Subject
 from kubedial.engine.rules.wording import quote
 from kubedial.engine.scalars import parse_cpu_list
 
+CHECKPOINT_STALE = "checkpoint-stale"
+
 
 class _CpuState(msgspec.Struct, rename="camel"):
     policy_name: str
@@ -49,7 +51,7 @@ _FIELDS = {
 def check(config: Subject) -> Problems:
     for name, reason in stale(config).items():
         yield Problem(
-            "checkpoint-stale",
+            CHECKPOINT_STALE,
             _FIELDS[name],
             f"the checkpoint {name} {reason}",
             f"Drain the node, stop the kubelet, and delete {name} from its root folder.",
