@@ -49,6 +49,9 @@ def objects(cluster):
     kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
     nodes = json.loads(cluster.kubectl("get", "nodes", "--output=json"))["items"]
     marks = [(n["metadata"]["labels"], n["metadata"]["annotations"], n["spec"]) for n in nodes]
+    for *_, spec in marks:  # Kubernetes taints a node for a moment when its kubelet restarts.
+        taints = spec.get("taints", ())
+        spec["taints"] = [each for each in taints if each["key"] != "node.kubernetes.io/not-ready"]
     return cluster.kubectl("get", kinds, "--all-namespaces", "--output=name"), marks
 
 
