@@ -16,7 +16,7 @@ sandbox-down: $(INSTALLED)
 # Tests on real nodes mostly wait, so more of them run at once than there are cores. GOGC trades
 # memory for the CPU time of their control planes.
 test: lint
-	GOGC=300 $(BIN)/pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder
+	GOGC=300 $(BIN)/pytest --numprocesses=5 --dist=loadfile --no-loadscope-reorder
 
 # The tests that read a node's cgroups, on an emulated machine. Too slow for `test`.
 test-cgroup-v2: $(INSTALLED)
