@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bundle image demo sandbox sandbox-down test test-cgroup-v2 lint docs bench stress
+.PHONY: bundle image demo sandbox sandbox-down test test-tasks test-quick lint docs bench stress sweep
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m sandbox.demo
@@ -16,12 +16,15 @@ sandbox-down: $(INSTALLED)
 # Tests on real nodes mostly wait, so more of them run at once than there are cores. GOGC trades
 # memory for the CPU time of their control planes.
 test: lint
-	GOGC=300 $(BIN)/pytest --numprocesses=5 --dist=loadfile --no-loadscope-reorder
+	GOGC=300 $(BIN)/pytest --numprocesses=6 --dist=loadfile --no-loadscope-reorder -m 'not task_page'
 
-# The tests that read a node's cgroups, on an emulated machine. Too slow for `test`.
-test-cgroup-v2: $(INSTALLED)
-	$(BIN)/python -m sandbox.vm $(BIN)/pytest --verbose --timeout=0 tests/real/test_agent_harm.py \
-		-k 'reservations or threshold or overridden'
+# Each task page takes a cluster of its own, for which `make test` has no time.
+test-tasks: $(INSTALLED)
+	$(BIN)/pytest -m task_page tests/real
+
+# This takes about a minute, needs no root, and downloads nothing.
+test-quick: lint
+	$(BIN)/pytest --numprocesses=auto --dist=loadfile -m 'not real and not slow'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -41,6 +44,9 @@ image: $(INSTALLED)
 stress: $(INSTALLED)
 	@$(BIN)/python -m stress $(SEED:%=--seed=%) $(MINUTES:%=--minutes=%)
 
+sweep: $(INSTALLED)
+	@$(BIN)/python -m tools.sweep $(ONLY:%='%') $(if $(RESUME),--resume)
+
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.docs
 
@@ -49,5 +55,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kubedial needs Python 3.11 or later: make PYTHON=python3.11")'
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	@$(BIN)/python -m compileall -q src sandbox
+	@$(BIN)/python -m compileall -q src dev
 	@touch $@

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from bundling import bundle, image
+from bundling.archives import write_tree
 from bundling.project import ARCHES, CHECKOUT, PROJECT, Arch
-from kubedial.cli.printing.terminal import print_error
+from kubedial.cli.output.terminal import print_error
 from kubedial.errors import KubedialError, UsageError
-from sandbox.archives import write_tree
 
 # containerd files an image under the name as written, and a kubelet asks for one with a host.
 _HOST = r"(localhost(:\d+)?|[a-z0-9-]+((\.[a-z0-9-]+)+(:\d+)?|:\d+))"
@@ -27,7 +27,7 @@ def main(ctx: click.Context, arch: str | None) -> None:
 @main.command("bundle")
 @click.pass_obj
 def write_bundle(arch: Arch | None) -> None:
-    """kubedial with a Python of its own, for nodes."""
+    """Build kubedial with a Python of its own, for nodes."""
     built = bundle.build(arch)
     _save(built, ".tar.gz", built.archive(), f"bundle {built.id}")
 
@@ -36,7 +36,7 @@ def write_bundle(arch: Arch | None) -> None:
 @click.argument("name", default=f"localhost/kubedial:{PROJECT['version']}")
 @click.pass_obj
 def write_image(arch: Arch | None, name: str) -> None:
-    """An OCI image archive."""
+    """Build an OCI image archive."""
     if not _IMAGE_NAME.fullmatch(name):
         raise UsageError(
             f"{name!r} is not an image name with a host and a tag",
@@ -47,16 +47,16 @@ def write_image(arch: Arch | None, name: str) -> None:
 
 
 @main.command("root")
-@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("directory", type=click.Path(path_type=Path))
 @click.pass_obj
-def write_root(arch: Arch | None, folder: Path) -> None:
-    """The image's files in a new folder, for the Containerfile."""
-    if folder.exists():
-        raise UsageError(f"{folder} exists", "Name a folder that does not.")
+def write_root(arch: Arch | None, directory: Path) -> None:
+    """Write the image's files into a new directory, for the Containerfile."""
+    if directory.exists():
+        raise UsageError(f"{directory} exists", "Name a directory that does not.")
     layers = image.layers(bundle.build(arch))
-    folder.mkdir(parents=True)
+    directory.mkdir(parents=True)
     for layer in layers:
-        write_tree(folder, layer)
+        write_tree(directory, layer)
 
 
 def _save(built: bundle.Bundle, ending: str, content: bytes, what: str) -> None:

@@ -1,4 +1,4 @@
-"""The bundle: kubedial with a Python of its own, in one folder that runs from anywhere."""
+"""The bundle: kubedial with a Python of its own, in one directory that runs from anywhere."""
 
 import functools
 import hashlib
@@ -10,11 +10,11 @@ from typing import Self
 
 from hatchling.builders.wheel import WheelBuilder
 
-from bundling.project import CHECKOUT, PROJECT, Arch, host_arch
-from bundling.runtime import INTERPRETER, Files, compiled, runtime, wheel_files
-from sandbox.archives import File, tar, under
+from bundling.archives import File, move_under, tar
+from bundling.project import CHECKOUT, PROJECT, Arch, host_arch, read_project
+from bundling.runtime import INTERPRETER, Files, add_bytecode, read_wheel, runtime
 
-IMAGE_FOLDER = "/opt/kubedial"
+IMAGE_DIRECTORY = "/opt/kubedial"
 
 _GZIP = 16 + zlib.MAX_WBITS
 
@@ -27,7 +27,7 @@ exec "$bundle/{INTERPRETER}" -I "$bundle/libexec/${{self##*/}}" "$@"
 
 # The first line counts only in the image, which has no shell for the launcher.
 _SCRIPT = f"""\
-#!{IMAGE_FOLDER}/{INTERPRETER} -I
+#!{IMAGE_DIRECTORY}/{INTERPRETER} -I
 from {{module}} import {{function}}
 
 {{function}}()
@@ -50,24 +50,28 @@ class Bundle:
 
     @property
     def product(self) -> Files:
-        """All but the runtime."""
+        """Every file that is not part of the runtime."""
         return self.own_files | {"BUNDLE": File(f"{self.id}\n".encode())}
+
+    @property
+    def files(self) -> Files:
+        return self.runtime | self.product
 
     def with_files(self, files: Files) -> Self:
         return replace(self, own_files=self.own_files | files)
 
     def archive(self) -> bytes:
         # Not the gzip module, whose header differs between Pythons.
-        return zlib.compress(tar(under("kubedial", self.runtime | self.product)), wbits=_GZIP)
+        return zlib.compress(tar(move_under("kubedial", self.files)), wbits=_GZIP)
 
 
 @functools.cache
-def build(arch: Arch | None = None) -> Bundle:
-    """From the checkout as it is when first called. Only a cold cache needs the network."""
+def build(arch: Arch | None = None, source: Path = CHECKOUT) -> Bundle:
+    """Build `source` as it is at the first call. Only a cold cache needs the network."""
     arch = arch or host_arch()
     with tempfile.TemporaryDirectory() as scratch:
-        files = compiled(wheel_files(build_wheel(Path(scratch))))
-    for name, target in PROJECT["scripts"].items():
+        files = add_bytecode(read_wheel(build_wheel(Path(scratch), source)))
+    for name, target in read_project(source)["scripts"].items():
         module, function = target.split(":")
         script = _SCRIPT.format(module=module, function=function)
         files[f"libexec/{name}"] = File(script.encode(), 0o755)
@@ -75,6 +79,6 @@ def build(arch: Arch | None = None) -> Bundle:
     return Bundle(arch, runtime(arch), files)
 
 
-def build_wheel(folder: Path) -> Path:
-    (wheel,) = WheelBuilder(str(CHECKOUT)).build(directory=str(folder), versions=["standard"])
+def build_wheel(directory: Path, source: Path = CHECKOUT) -> Path:
+    (wheel,) = WheelBuilder(str(source)).build(directory=str(directory), versions=["standard"])
     return Path(wheel)

@@ -5,8 +5,8 @@ import struct
 ELF_MAGIC = b"\x7fELF"
 
 
-def stripped(program: bytes) -> bytes:
-    """Only what the loader maps. Symbols, debug information and the section table come after it."""
+def strip_program(program: bytes) -> bytes:
+    """Return only what the loader maps, without symbols, debug information and section table."""
     (table,) = struct.unpack_from("<Q", program, 0x20)  # e_phoff
     entry_size, entries = struct.unpack_from("<HH", program, 0x36)  # e_phentsize, e_phnum
     end = max(

@@ -2,15 +2,15 @@
 
 from pathlib import PurePosixPath
 
-from bundling.bundle import IMAGE_FOLDER, Bundle
+from bundling.archives import Directory, File, Link, Tree, move_under, oci_archive, read_files
+from bundling.bundle import IMAGE_DIRECTORY, Bundle
 from bundling.project import PROJECT, Arch
-from bundling.runtime import Files, cached_files, conda_files
-from kubedial.api.manifests import IMAGE_USER
-from sandbox.archives import File, Folder, Link, Tree, oci_archive, read_files, under
+from bundling.runtime import Files, cached_files, fetch_conda_files
+from kubedial.api.install.manifests import IMAGE_USER
 
 CONFIG = {
     "User": f"{IMAGE_USER}:{IMAGE_USER}",
-    "Env": [f"PATH={IMAGE_FOLDER}/libexec:{IMAGE_FOLDER}/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
+    "Env": [f"PATH={IMAGE_DIRECTORY}/libexec:{IMAGE_DIRECTORY}/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
     "Entrypoint": ["kubedial"],
     "Labels": {
         "org.opencontainers.image.title": PROJECT["name"],
@@ -33,27 +33,31 @@ def archive(bundle: Bundle, name: str) -> bytes:
 
 
 def layers(bundle: Bundle) -> list[Tree]:
-    """What changes least comes first, so that a new release pulls only the last."""
-    folder = IMAGE_FOLDER.lstrip("/")
-    return [_system(bundle.arch), under(folder, bundle.runtime), under(folder, bundle.product)]
+    """Return the layers. What changes least is first, so a new release pulls only the last."""
+    directory = IMAGE_DIRECTORY.lstrip("/")
+    return [
+        _system(bundle.arch),
+        move_under(directory, bundle.runtime),
+        move_under(directory, bundle.product),
+    ]
 
 
 def _system(arch: Arch) -> Tree:
     users = f"root:x:0:0::/:/sbin/nologin\nnonroot:x:{IMAGE_USER}:{IMAGE_USER}::/:/sbin/nologin\n"
     return {
-        **read_files(cached_files(f"system-{arch.name}", lambda: _downloads(arch))),
+        **read_files(cached_files(f"system-{arch.name}", lambda: _fetch_system_files(arch))),
         "lib": Link("lib64"),
         "etc/passwd": File(users.encode()),
         "etc/group": File(f"root:x:0:\nnonroot:x:{IMAGE_USER}:\n".encode()),
         "etc/nsswitch.conf": File(b"hosts: files dns\n"),
-        "tmp": Folder(0o1777),
+        "tmp": Directory(0o1777),
     }
 
 
-def _downloads(arch: Arch) -> Files:
+def _fetch_system_files(arch: Arch) -> Files:
     libraries = [f"*/sysroot/lib64/{part}.so.?" for part in _GLIBC_PARTS.split()]
-    glibc = conda_files(f"sysroot_{arch.conda}=={_GLIBC}", "noarch", libraries)
-    roots = conda_files(_CA_ROOTS, "noarch", ["ssl/cacert.pem"])
+    glibc = fetch_conda_files(f"sysroot_{arch.conda}=={_GLIBC}", "noarch", libraries)
+    roots = fetch_conda_files(_CA_ROOTS, "noarch", ["ssl/cacert.pem"])
     files = {"etc/ssl/certs/ca-certificates.crt": roots.pop("ssl/cacert.pem")}
     for name, file in (glibc | roots).items():
         is_licence = name.startswith("licenses/")

@@ -7,8 +7,14 @@ from typing import Any, NamedTuple
 
 from kubedial.errors import UsageError
 
+
+def read_project(source: Path) -> dict[str, Any]:
+    """Return the [project] table of a source tree's pyproject.toml."""
+    return dict(tomllib.loads((source / "pyproject.toml").read_text())["project"])
+
+
 CHECKOUT = Path(__file__).resolve().parents[1]
-PROJECT: dict[str, Any] = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+PROJECT = read_project(CHECKOUT)
 
 
 class Arch(NamedTuple):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import subprocess
 import sys
 import tempfile
 import zipfile
@@ -9,12 +10,12 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from bundling.elf import ELF_MAGIC, stripped
+from bundling.archives import File, read_files, write_tree
+from bundling.cache import cached
+from bundling.conda import download_package
+from bundling.elf import ELF_MAGIC, strip_program
 from bundling.project import CHECKOUT, PROJECT, Arch, host_arch
-from sandbox.archives import File, read_files, write_tree
-from sandbox.cache import cached
-from sandbox.conda import unpacked
-from sandbox.processes import run
+from kubedial.errors import KubedialError
 
 Files = dict[str, File]
 
@@ -54,86 +55,94 @@ _UNUSED = (
 
 
 def runtime(arch: Arch) -> Files:
-    return read_files(_runtime_folder(arch))
+    return read_files(_runtime_directory(arch))
 
 
 def cached_files(name: str, make: Callable[[], Files]) -> Path:
-    """A folder in the cache, which is made again whenever a pin or this package changes."""
+    """Return a cached directory, which is made again whenever a pin or this package changes."""
     digest = hashlib.sha256(repr(PROJECT["dependencies"]).encode())
     for path in (_CONSTRAINTS, *sorted(_HERE.glob("*.py"))):
         digest.update(path.read_bytes())
-    return cached(f"{name}/{digest.hexdigest()[:12]}", lambda folder: write_tree(folder, make()))
+    return cached(
+        f"{name}/{digest.hexdigest()[:12]}", lambda directory: write_tree(directory, make())
+    )
 
 
-def conda_files(spec: str, platform: str, wanted: Iterable[str]) -> Files:
-    """Those files of a package that match a pattern, and its licence texts under `licenses/`."""
+def fetch_conda_files(spec: str, platform: str, wanted: Iterable[str]) -> Files:
+    """Return a package's files that match a pattern, and its licences under `licenses/`."""
     files = {}
-    with unpacked(spec, platform) as package:
+    with download_package(spec, platform) as package:
         for entry in json.loads((package / "info/paths.json").read_text())["paths"]:
             if _matches(entry["_path"], wanted):
                 content = (package / entry["_path"]).read_bytes()
-                files[entry["_path"]] = _installed(content, entry.get("prefix_placeholder", ""))
+                files[entry["_path"]] = _prepare_file(content, entry.get("prefix_placeholder", ""))
         for name, text in read_files(package / "info/licenses").items():
             files[f"licenses/{spec.partition('=')[0]}/{name}"] = File(text.content)
     return files
 
 
-def wheel_files(wheel: Path) -> Files:
+def read_wheel(wheel: Path) -> Files:
     with zipfile.ZipFile(wheel) as archive:
         return {
-            f"{SITE_PACKAGES}/{entry.filename}": _installed(archive.read(entry))
+            f"{SITE_PACKAGES}/{entry.filename}": _prepare_file(archive.read(entry))
             for entry in archive.infolist()
             if not entry.is_dir()
         }
 
 
-def compiled(files: Mapping[str, File], python: Path | None = None) -> Files:
-    """With bytecode that holds no path or time, and so stays valid wherever it is copied."""
-    python = python or _runtime_folder(host_arch()) / INTERPRETER
+def add_bytecode(files: Mapping[str, File], python: Path | None = None) -> Files:
+    """Return the files with bytecode that holds no path or time, and so is valid anywhere."""
+    python = python or _runtime_directory(host_arch()) / INTERPRETER
     with tempfile.TemporaryDirectory() as scratch:
         write_tree(Path(scratch), files)
         options = ("-q", "-f", "--invalidation-mode=unchecked-hash")
-        run(python, "-I", "-B", "-m", "compileall", *options, "lib", cwd=Path(scratch))
+        _run(python, "-I", "-B", "-m", "compileall", *options, "lib", cwd=Path(scratch))
         return read_files(Path(scratch))
 
 
-def _runtime_folder(arch: Arch) -> Path:
+def _runtime_directory(arch: Arch) -> Path:
     # Bytecode is the same on every machine, so another's is compiled by this one's Python.
-    native = None if arch == host_arch() else _runtime_folder(host_arch()) / INTERPRETER
+    native = None if arch == host_arch() else _runtime_directory(host_arch()) / INTERPRETER
 
     def make() -> Files:
-        files = _dependencies(arch)
+        files = _fetch_dependencies(arch)
         for spec, wanted in _CONDA_PACKAGES.items():
-            files |= conda_files(spec, arch.conda, wanted)
+            files |= fetch_conda_files(spec, arch.conda, wanted)
         files = {name: file for name, file in files.items() if not _matches(name, _UNUSED)}
         files[f"{SITE_PACKAGES}/sitecustomize.py"] = File((_HERE / "sitecustomize.py").read_bytes())
-        # Python seeks this file in every folder above, /tmp too, and moves in where it finds one.
+        # Python looks for this file in every parent, /tmp too, and takes that as its home.
         files[f"lib/python{PYTHON.replace('.', '')}.zip"] = File(_EMPTY_ZIP)
         with tempfile.TemporaryDirectory() as scratch:
             write_tree(Path(scratch), files)
-            return compiled(files, native or Path(scratch, INTERPRETER))
+            return add_bytecode(files, native or Path(scratch, INTERPRETER))
 
     return cached_files(f"runtime-{arch.name}", make)
 
 
-def _dependencies(arch: Arch) -> Files:
+def _fetch_dependencies(arch: Arch) -> Files:
     files: Files = {}
     with tempfile.TemporaryDirectory() as scratch:
-        run(
+        _run(
             *(sys.executable, "-m", "pip", "download", "--quiet", f"--dest={scratch}"),
             *("--only-binary=:all:", f"--python-version={PYTHON}", f"--constraint={_CONSTRAINTS}"),
             f"--platform=manylinux2014_{arch.machine}",
             *PROJECT["dependencies"],
             "tzdata",  # zoneinfo turns to it where the host has no time zones
-            timeout=600,
         )
         for wheel in Path(scratch).iterdir():
-            files |= wheel_files(wheel)
+            files |= read_wheel(wheel)
     return files
 
 
-def _installed(content: bytes, placeholder: str = "") -> File:
-    """`placeholder` stands in a conda package for the folder that it is installed in."""
+def _run(*argv: str | Path, cwd: Path | None = None) -> None:
+    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, check=False)
+    if done.returncode:
+        command = " ".join(map(str, argv))
+        raise KubedialError(f"`{command}` failed:\n{done.stdout}{done.stderr}".rstrip())
+
+
+def _prepare_file(content: bytes, placeholder: str = "") -> File:
+    """Return the file as it ships. `placeholder` is conda's name for the install directory."""
     is_program = content.startswith(ELF_MAGIC)
     if placeholder and not is_program:
         content = content.replace(placeholder.encode(), b"/usr")  # leads to the host's time zones
@@ -141,7 +150,7 @@ def _installed(content: bytes, placeholder: str = "") -> File:
     # settings will not do, as they may name what only the host's OpenSSL has. So it gets a path
     # under which no file can be, of the same length so that no address moves.
     content = content.replace(b"/home/conda", b"/dev/null/x")
-    return File(stripped(content), 0o755) if is_program else File(content)
+    return File(strip_program(content), 0o755) if is_program else File(content)
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

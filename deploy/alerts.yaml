@@ -1,4 +1,5 @@
 # Prometheus alert rules for kubedial. docs/metrics.md says how to scrape the metrics.
+# Each `runbook` annotation is a path in kubedial's repository.
 groups:
   - name: kubedial
     rules:
@@ -7,47 +8,53 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The kubelet of {{ $labels.instance }} would not survive a restart.
-          action: On the node, `kubedial agent status` names the file and the field.
+          summary: The kubelet of {{ $labels.instance }} would fail at its next start.
+          action: Do not restart it. On the node, `kubedial agent status` names the file to correct.
+          runbook: docs/runbooks.md#kubeletwouldnotstart
 
       - alert: KubeletDownOnLastKnownGood
         expr: kubedial_node_state{state="NodeFault"} == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The kubelet of {{ $labels.instance }} fails on last-known-good too.
-          action: On the node, `kubedial agent status` quotes its error.
+          summary: The kubelet of {{ $labels.instance }} is down, and undoing a change did not help.
+          action: Repair the node. On it, `kubedial agent status` quotes the kubelet's error.
+          runbook: docs/runbooks.md#kubeletdownonlastknowngood
 
       - alert: KubeletConfigRolledBack
         expr: sum without (verdict) (increase(kubedial_node_rollbacks_total[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A kubelet change was undone on {{ $labels.instance }}.
-          action: Run `kubedial status`.
+          summary: The node {{ $labels.instance }} has undone a change to its kubelet.
+          action: Run `kubedial doctor` to see what went wrong.
+          runbook: docs/runbooks.md#kubeletconfigrolledback
 
       - alert: KubeletConfigDrifted
         expr: sum without (kind) (kubedial_node_drift{kind=~"DropInEdited|RestartPending"}) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: The next restart will change the kubelet of {{ $labels.instance }}.
-          action: Undo the edit, or activate it with `kubedial rollout restart`.
+          summary: An untested edit is waiting for the next kubelet restart on {{ $labels.instance }}.
+          action: Run `kubedial audit -o wide` to see the edit, and how to activate it.
+          runbook: docs/runbooks.md#kubeletconfigdrifted
 
       - alert: KubeletValuesNotApplied
         expr: kubedial_node_unapplied_values > 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: The kubelet of {{ $labels.instance }} does not use all that its profiles set.
+          summary: The kubelet of {{ $labels.instance }} does not use a value that a profile sets.
           action: On the node, `kubedial agent status` says which values, and why.
+          runbook: docs/runbooks.md#kubeletvaluesnotapplied
 
       - alert: KubeletProfileStalled
         expr: max by (profile) (kubedial_profile_condition{type="Stalled"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Profile {{ $labels.profile }} cannot go on without a person.
-          action: Run `kubedial rollout status {{ $labels.profile }}`.
+          summary: The rollout of profile {{ $labels.profile }} has stopped, and needs a person.
+          action: Run `kubedial doctor {{ $labels.profile }}` to see why, and what to do.
+          runbook: docs/runbooks.md#kubeletprofilestalled
 
       - alert: KubeletProfileLeavesNodesBehind
         expr: max by (profile) (kubedial_profile_nodes{state=~"held|unreachable"}) > 0
@@ -55,12 +62,14 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Profile {{ $labels.profile }} is not reaching some of its nodes.
-          action: Run `kubedial rollout status {{ $labels.profile }}`.
+          action: Run `kubedial doctor {{ $labels.profile }}` to see which nodes, and why.
+          runbook: docs/runbooks.md#kubeletprofileleavesnodesbehind
 
       - alert: KubedialControllerMissing
         expr: absent(kubedial_controller_leader == 1)
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: No kubedial controller leads, so nothing is rolled out.
-          action: Look at the controller's pods or process, and at its log.
+          summary: No kubedial controller is the leader, so no rollout can move.
+          action: Check that the controller is running, and read its log.
+          runbook: docs/runbooks.md#kubedialcontrollermissing

@@ -16,6 +16,6 @@ class KubedialError(Exception):
 
 
 class UsageError(KubedialError):
-    """The command cannot run as it was called, or where it was called."""
+    """The command cannot run with these arguments, or on this machine."""
 
     exit_code = 2

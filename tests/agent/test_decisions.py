@@ -1,6 +1,13 @@
+import itertools
+from unittest import mock
+
 import pytest
 
+from kubedial.agent.decide.state import Idle, Soaking, UndoWaiting, VerifyingUndo
+from kubedial.agent.decide.step import Action, step
 from kubedial.api.meta import find_condition
+from kubedial.api.reasons import REASONS, node_error
+from kubedial.engine.change.gate import NO_ROOM_FOR_PROBE
 from tests.agent import world as kubelet
 from tests.agent.world import World
 
@@ -90,7 +97,7 @@ def test_a_crash_is_undone_without_the_api_server_and_quoted(world):
     assert world.status.error.message == "the kubelet exited: cannot run with 202"
 
 
-@pytest.mark.parametrize("change", ["retry", "surroundings", "acknowledge"])
+@pytest.mark.parametrize("change", ["retry", "other layers", "acknowledge"])
 def test_a_failure_is_remembered_until_something_relevant_changes(world, change):
     world.assign(kubelet.CRASHES)
     world.run_until("RolledBack", 5)
@@ -98,8 +105,8 @@ def test_a_failure_is_remembered_until_something_relevant_changes(world, change)
     world.start_agent()
     world.assign(kubelet.CRASHES, soak="1h")
     assert (world.status.state, world.restarts) == ("RolledBack", 3)
-    if change == "surroundings":
-        world.surroundings = "edited"
+    if change == "other layers":
+        world.local = b"# edited"
     options = {"retry": {"retry": "1"}, "acknowledge": {"acknowledge": ("x",)}}.get(change, {})
     world.assign(kubelet.CRASHES, **options)
     assert (world.status.state, world.restarts) == ("Trial", 4)
@@ -144,7 +151,16 @@ def test_a_node_that_is_unwell_before_a_change_holds_it(world):
     assert world.status.state == "Trial"
 
 
+def obstruct(reason):
+    def begin(world):
+        world.api_up, world.obstacle = False, node_error(reason, "what the server said")
+
+    return begin, lambda world: setattr(world, "api_up", True)
+
+
 OUTAGES = {
+    "NodeDeleted": obstruct("NodeDeleted"),
+    "CredentialsRefused": obstruct("CredentialsRefused"),
     "APIServerUnreachable": (
         lambda world: setattr(world, "api_up", False),
         lambda world: setattr(world, "api_up", True),
@@ -196,17 +212,51 @@ def test_interruptions_are_never_blamed_but_the_third_ends_a_trial(world, interr
     assert world.max_pods == (150 if state == "Promoted" else 110)
 
 
-def test_a_stopped_kubelet_is_never_started_even_by_an_undo(world):
-    world.assign(kubelet.CRASHES)
+LATE = [{"mount_takes": 3}, {"mount_takes": 25}, {"runtime_takes": 3}, {"runtime_takes": 25}]
+
+
+@pytest.mark.parametrize("late", LATE)
+def test_a_crash_from_before_the_node_was_ready_does_not_end_a_trial(world, late):
+    world.assign(150, soak="1m")
+    world.run(10)
+    world.reboot(**late)
+    world.run_until("Promoted", 120)
+    assert (world.max_pods, world.restarts) == (150, 1)
+
+
+@pytest.mark.parametrize("late", LATE)
+def test_a_kubelet_that_systemd_gave_up_before_the_node_was_ready_is_undone_unblamed(world, late):
+    world.assign(150, soak="1m")
+    world.run(10)
+    world.restart_delay = float("inf")
+    world.reboot(**late)
+    world.run_until("Inconclusive", 120)
+    assert (world.phase, world.max_pods) == ("running", 110)
+
+
+@pytest.mark.parametrize("has_start_limit", [False, True])
+def test_a_stopped_kubelet_is_never_started_even_by_an_undo(world, has_start_limit):
+    world.has_start_limit = has_start_limit
+    world.assign(kubelet.CRASHES_LATE)
+    world.restart = mock.Mock(side_effect=OSError("systemd does not answer"))
+    world.run_until("RollingBack", 7)
+    assert isinstance(world.agent.state.phase, VerifyingUndo)
+    assert world.agent.state.restart_due
     world.operator_stops()
+    del world.restart
     world.run(600)
-    assert (world.phase, world.restarts) == ("stopped", 1)
+    assert not world.agent.state.restart_due
+    assert (world.phase, world.drop_in, world.restarts) == ("stopped", "", 1)
+    world.operator_restarts()
+    world.run_until("RolledBack", 5)
 
 
-def test_a_pending_serving_certificate_blocks_promotion(world):
+def test_a_serving_certificate_that_nobody_approves_is_waited_for_five_minutes(world):
     world.assign(kubelet.AWAITS_CERTIFICATE)
-    world.run(600)
+    world.run(290)
     assert (world.status.state, world.status.error.reason) == ("Trial", "ServingCertificatePending")
+    world.run_until("RolledBack", 15)
+    assert world.max_pods == 110
 
 
 def test_a_change_that_would_cost_pods_is_held_until_they_have_gone(world):
@@ -344,7 +394,7 @@ def test_a_node_that_keeps_dropping_out_is_not_promoted(world):
 
 def test_a_bug_in_a_review_holds_a_change_but_never_an_undo(world):
     world.assign(kubelet.CRASHES_LATE)
-    world._review = None
+    world.read_facts = None
     world.assign(150)
     assert (world.status.state, world.status.error.reason) == ("Held", "AgentError")
     world.run(7)
@@ -353,7 +403,7 @@ def test_a_bug_in_a_review_holds_a_change_but_never_an_undo(world):
 
 def test_a_failure_after_someone_elses_edit_is_not_blamed_on_the_change(world):
     world.assign(kubelet.CRASHES_LATE)
-    world.surroundings = "edited"
+    world.local = b"# edited"
     world.run_until("Inconclusive", 7)
 
 
@@ -372,7 +422,7 @@ def test_only_a_lost_marker_and_lost_credentials_together_are_a_reset(
 ):
     world.promote(150)
     world.operator_stops()
-    world.config, world.marked, world.credentials = None, marked, credentials
+    world.config, world.marked, world.kubeconfig_digest = None, marked, credentials
     world.run(1)
     world.operator_restarts()
     world.run(5)
@@ -408,10 +458,10 @@ def test_a_pod_that_a_reboot_fails_condemns_nothing(world):
     world.assign(150)
     world.reboot()
     world.pods["web"] = "UnexpectedAdmissionError"
-    world.run_until("Promoted", 30)
+    world.run_until("Promoted", 40)
 
 
-def test_each_symptom_gets_its_own_patience(world):
+def test_each_symptom_gets_its_own_timeout(world):
     world.assign(kubelet.UNREADIES_POD)
     world.run(60)
     world.loaded["maxPods"] = kubelet.HANGS
@@ -487,3 +537,132 @@ def test_a_parked_node_says_that_it_could_go_and_waits(world):
         "AwaitingTurn",
         0,
     )
+
+
+def test_an_error_in_the_check_of_a_new_binary_leaves_no_trial_unwatched(world):
+    world.assign(kubelet.CRASHES_LATE)
+    world.binary_digest, world.ask_binary = "upgraded", None
+    world.run_until("RolledBack", 7)
+    assert (world.phase, world.drop_in) == ("running", "")
+
+
+def test_an_empty_rule_overrides_no_check(world):
+    world.assign(150, acknowledge=("",))
+    assert world.agent.state.trial.acknowledged == ()
+    world.assign(kubelet.CRASHES, acknowledge=("",))
+    world.run_until("RolledBack", 2)
+
+
+@pytest.mark.parametrize(
+    ("value", "state"), [(150, "Promoted"), (kubelet.CRASHES, "RolledBack"), (1, "RolledBack")]
+)
+def test_a_value_that_was_promoted_unused_gets_a_trial_at_its_first_use(world, value, state):
+    world.flags = ("--max-pods=50",)
+    world.operator_restarts()
+    world.run(1)
+    world.assign(value, acknowledge=("value-masked",))
+    assert (world.status.state, world.restarts) == ("Promoted", 0)
+    assert [each.rule for each in world.status.unapplied] == ["value-masked"]
+    world.flags = ()
+    world.operator_restarts()
+    world.run(1)
+    assert world.status.state != "Promoted"
+    world.run_until(state, 15)
+    assert (world.phase, world.max_pods) == ("running", 150 if value == 150 else 110)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "acknowledge", "state"),
+    [(80, (), "Promoted"), (600, (), "RolledBack"), (600, ("lease-too-long",), "Promoted")],
+)
+def test_no_soak_is_so_short_that_an_overlong_lease_passes(world, seconds, acknowledge, state):
+    world.assign({"nodeLeaseDurationSeconds": seconds}, soak="0s", acknowledge=acknowledge)
+    world.run_until(state, 5)
+
+
+def test_a_slow_start_is_not_blamed_if_last_known_good_is_slow_too(world):
+    world.assign(kubelet.HANGS)
+    world.run_until("RollingBack", 35)
+    world.loaded["maxPods"] = kubelet.HANGS
+    world.run(20)
+    del world.loaded["maxPods"]
+    world.run_until("Inconclusive", 2)
+
+
+def test_a_start_that_is_under_way_is_not_blamed_on_the_change_that_follows(world):
+    world.restart = lambda set_aside: world._enter("starting")
+    world.assign(kubelet.CRASHES)
+    fatal = world.drop_in
+    world.assign(150)
+    assert (world.status.error.reason, world.drop_in) == ("KubeletStarting", fatal)
+    del world.restart
+    world.operator_restarts()
+    world.run_until("Promoted", 20)
+    assert world.max_pods == 150
+
+
+def test_a_failed_change_goes_through_each_phase_in_turn(world):
+    world.promote(2)
+    phases = [type(world.agent.state.phase)]
+    world.assign(kubelet.UNREADIES_POD)
+    world.pods["worker"] = ""
+    for second in range(200):
+        if second == 150:
+            del world.pods["worker"]
+        world.run(0.5)
+        world.now += 0.5
+        phases.append(type(world.agent.state.phase))
+    assert [phase for phase, _ in itertools.groupby(phases)] == [
+        *(Idle, Soaking, UndoWaiting, VerifyingUndo, Idle)
+    ]
+
+
+def test_a_step_changes_nothing_and_saves_before_it_touches_the_kubelet(world):
+    world.paused = True
+    world.assign(150)
+    world.paused, writes = False, world.writes
+    inputs = (world.agent.state, world.agent.memory, world._observe(), world._view(), world.config)
+    taken = step(*inputs)
+    assert (taken, world.writes) == (step(*inputs), writes)
+    assert (taken.begins_change, taken.requeue_after) == (True, 0.3)
+    assert taken.actions == [
+        *(Action.UPDATE_FALLBACK, Action.SAVE_STATE, Action.WRITE_DROP_IN),
+        *(Action.RESTART_KUBELET, Action.SAVE_STATE),
+    ]
+
+
+def test_the_checks_before_a_restart_object_in_their_order(world):
+    asked, ask = [], world.ask_binary
+    world.ask_binary = lambda inputs: asked.append(inputs) or ask(inputs)
+    values = {"maxPods": kubelet.REFUSED_BY_THE_BINARY, "oomScoreAdj": 9999, "readOnlyPort": 1}
+    world.local = b"syncFrequency: 2m"
+
+    def reason():
+        world.assign(dict(values))
+        return world.status.error.reason
+
+    assert reason() == "PolicyForbids"
+    del values["readOnlyPort"]
+    assert reason() == "PendingEdits"
+    world.operator_restarts()
+    world.run(1)
+    assert reason() == "InvalidConfiguration"
+    assert asked == []
+    del values["oomScoreAdj"]
+    assert reason() == "KubeletRefuses"
+    assert (world.status.error.field, world.restarts) == ("maxPods", 0)
+
+
+def test_a_value_that_a_new_binary_refuses_is_left_out_and_said_so(world):
+    world.promote({"maxPods": 150, "podsPerCore": 50})
+    world.binary_digest = "upgraded"
+    world.ask_binary = lambda inputs: "no maxPods" if "maxPods: " in inputs.drop_in else None
+    world.run(1)
+    assert ("maxPods: " in world.drop_in, "podsPerCore: " in world.drop_in) == (False, True)
+    assert [(each.field, each.rule) for each in world.status.unapplied] == [
+        ("maxPods", "value-left-out")
+    ]
+
+
+def test_a_node_without_room_for_a_probe_is_overridden_by_the_rule_that_the_manual_gives():
+    assert NO_ROOM_FOR_PROBE.rule == REASONS[NO_ROOM_FOR_PROBE.reason].rule

@@ -1,14 +1,15 @@
 """Reading what systemd, the journal and gRPC servers say, and writing what systemd reads."""
 
 import re
+import subprocess
 
 import pytest
 
-from kubedial.agent import unitfiles
-from kubedial.agent.grpc import Message
-from kubedial.agent.lastwords import last_words
-from kubedial.agent.systemd import phase_of
-from kubedial.engine.envfiles import assignments
+from kubedial.agent.node.grpc import Message, encode_field
+from kubedial.agent.node.units import config_dir_flag, fallback, templates
+from kubedial.agent.node.units.crash_log import find_crash_message
+from kubedial.agent.node.units.kubelet_service import get_phase
+from kubedial.engine.loading.env_files import parse_assignments
 from kubedial.sources.units import Unit
 
 HEAD = "0102 03:04:05.678901     123 file.go:72]"
@@ -44,7 +45,7 @@ HEAD = "0102 03:04:05.678901     123 file.go:72]"
     ],
 )
 def test_the_line_that_explains_a_crash_is_found(output, words):
-    assert last_words(output, ["Bearer abc"]) == words
+    assert find_crash_message(output, ["Bearer abc"]) == words
 
 
 def unit(**properties):
@@ -52,23 +53,57 @@ def unit(**properties):
 
 
 @pytest.mark.parametrize(
-    ("active", "sub", "result", "restart", "job", "phase"),
+    ("active", "sub", "result", "job", "phase"),
     [
-        ("active", "running", "success", "always", "", "running"),
-        ("active", "running", "success", "always", "7", "starting"),
-        ("activating", "start-pre", "success", "always", "7", "starting"),
-        ("activating", "auto-restart", "exit-code", "always", "", "crashed"),
-        ("activating", "auto-restart", "signal", "always", "", "killed"),
-        ("activating", "auto-restart", "success", "always", "", "killed"),
-        ("inactive", "dead", "exit-code", "always", "", "stopped"),
-        ("failed", "failed", "timeout", "always", "", "stopped"),
-        ("failed", "failed", "start-limit-hit", "always", "", "crashed"),
-        ("failed", "failed", "exit-code", "no", "", "crashed"),
+        ("active", "running", "success", "", "running"),
+        ("active", "running", "success", "7", "starting"),
+        ("activating", "start-pre", "success", "7", "starting"),
+        ("activating", "auto-restart", "exit-code", "", "crashed"),
+        ("activating", "auto-restart", "signal", "", "killed"),
+        ("activating", "auto-restart", "success", "", "killed"),
+        ("inactive", "dead", "exit-code", "", "stopped"),
     ],
 )
-def test_a_crash_is_told_from_a_kill_and_a_stop(active, sub, result, restart, job, phase):
-    shown = unit(ActiveState=active, SubState=sub, Result=result, Restart=restart, Job=job)
-    assert phase_of(shown) == phase
+def test_a_crash_is_told_from_a_kill_and_a_stop(active, sub, result, job, phase):
+    shown = unit(ActiveState=active, SubState=sub, Result=result, Restart="always", Job=job)
+    assert get_phase(shown) == phase
+
+
+# The numbers give the order in which the unit last left "inactive", left "active", and lost its
+# process. 0 is for never.
+FAILED_UNITS = {
+    "start limit": ("always", "exit-code", 3, 2, 1, "crashed"),
+    "start limit, named so": ("always", "start-limit-hit", 1, 2, 3, "crashed"),
+    "start limit, RestartMode=direct": ("always", "exit-code", 1, 3, 2, "crashed"),
+    "start limit, never ready": ("always", "exit-code", 2, 0, 1, "crashed"),
+    "start limit in ExecStartPre": ("always", "exit-code", 1, 0, 0, "crashed"),
+    "start limit by kills": ("always", "signal", 3, 2, 1, "killed"),
+    "crash, not restarted": ("no", "exit-code", 1, 3, 2, "crashed"),
+    "crash before ready, not restarted": ("no", "exit-code", 1, 0, 2, "crashed"),
+    "unclean stop": ("always", "exit-code", 1, 2, 3, "stopped"),
+    "unclean stop, not restarted": ("no", "exit-code", 1, 2, 3, "stopped"),
+    "stop that timed out": ("always", "timeout", 1, 2, 3, "stopped"),
+    "stop in ExecStartPre": ("always", "signal", 1, 0, 0, "stopped"),
+    "stop before ready": ("always", "exit-code", 1, 0, 2, "stopped"),
+}
+
+
+@pytest.mark.parametrize("case", FAILED_UNITS)
+def test_the_agent_and_the_fallback_agree_on_why_a_unit_has_failed(case):
+    restart, result, left_inactive, left_active, exited, phase = FAILED_UNITS[case]
+    properties = {
+        "ActiveState": "failed",
+        "Restart": restart,
+        "Result": result,
+        "InactiveExitTimestampMonotonic": left_inactive,
+        "ActiveExitTimestampMonotonic": left_active,
+        "ExecMainExitTimestampMonotonic": exited,
+    }
+    assert get_phase(unit(**properties)) == phase
+    function = re.search(r"(?ms)^failed_by_itself\(\).*?^}", fallback.build_script(["true"]))[0]
+    environment = {name: str(value) for name, value in properties.items()}
+    done = subprocess.run(["/bin/sh", "-c", f"{function}; failed_by_itself"], env=environment)
+    assert done.returncode == (phase == "stopped")
 
 
 def test_the_next_command_line_is_expanded_as_systemd_would(tmp_path):
@@ -88,14 +123,14 @@ def test_the_next_command_line_is_expanded_as_systemd_would(tmp_path):
 def test_a_plain_unit_keeps_its_last_command_whole():
     first = "[Service]\nExecStart=/old\n"
     second = '[Service]\nExecStart=\nExecStart=/bin/kubelet \\\n# no\n  --a="b c" \\\n  $MORE\n'
-    line = unitfiles.extending_command([first, second]).splitlines()[-1]
-    assert " ".join(line.split()) == (
-        'ExecStart=/bin/kubelet --a="b c" $MORE --config-dir=/etc/kubernetes/kubelet.conf.d'
-    )
+    line = templates.render_kubelet_drop_in([first, second]).splitlines()[-1]
+    assert " ".join(line.split()) == 'ExecStart=/bin/kubelet --a="b c" $MORE $KUBEDIAL_ARGS'
 
 
 def test_a_path_stays_one_word_in_a_unit():
-    text = unitfiles.agent_unit('/opt/50% "off"\n[x]/python', ["--a=$b c"], ["/usr/a b", "/etc/c"])
+    text = templates.render_agent_unit(
+        '/opt/50% "off"\n[x]/python', ["--a=$b c"], ["/usr/a b", "/etc/c"]
+    )
     assert 'ExecStart="/opt/50%% \\x22off\\x22\\x0a[x]/python" -P -m kubedial agent run ' in text
     assert ' "--a=$$b c"\n' in text
     assert re.findall("ReadWritePaths=.*", text) == ['ReadWritePaths="-/usr/a b"']
@@ -103,8 +138,8 @@ def test_a_path_stays_one_word_in_a_unit():
 
 def test_the_flag_file_keeps_what_the_variable_held():
     value = r"""--config="/a b/$c" --x=\d`e"""
-    text = unitfiles.flag_file("ARGS", value)
-    assert dict(assignments(text)) == {"ARGS": f"{value} {unitfiles.FLAG}"}
+    text = templates.render_flag_file("ARGS", value)
+    assert dict(parse_assignments(text)) == {"ARGS": f"{value} {templates.FLAG}"}
 
 
 def test_a_protocol_buffer_is_read_by_field_number():
@@ -115,7 +150,56 @@ def test_a_protocol_buffer_is_read_by_field_number():
         Message(b"\x08\x96")
 
 
+def test_a_request_is_encoded_by_field_number():
+    assert encode_field(1, encode_field(2, encode_field(1, 1))) == b"\x0a\x04\x12\x02\x08\x01"
+
+
 def test_an_environment_that_systemctl_will_not_print_is_read_from_the_files(tmp_path):
     (tmp_path / "unit").write_text('Environment=OLD=1\nEnvironment=\nEnvironment="A=--a --b" B=2\n')
     shown = unit(Environment="[unprintable] B=2", FragmentPath=tmp_path / "unit")
     assert shown.own_environment == {"A": "--a --b", "B": "2"}
+
+
+@pytest.fixture
+def kubeadm_unit(tmp_path, monkeypatch):
+    """A unit that reads the flag file, with the drop-in directory at `tmp_path`."""
+    file = tmp_path / ".kubedial-flag"
+    for name, value in (("FILE", file), ("FLAG_FILE", str(file)), ("DIRECTORY", tmp_path)):
+        monkeypatch.setattr(config_dir_flag, name, value)
+    return unit(
+        ExecStart="{ path=/bin/kubelet ; argv[]=kubelet $KUBELET_CONFIG_ARGS ; ignore_errors=no }",
+        Environment="KUBELET_CONFIG_ARGS=--config=/c",
+        EnvironmentFiles=f"{file} (ignore_errors=yes)",
+    )
+
+
+@pytest.mark.parametrize(
+    ("permanent", "other_drop_in", "stays"),
+    [(False, False, False), (True, False, True), (False, True, True)],
+)
+def test_the_flag_goes_with_our_drop_in_unless_it_is_permanent_or_others_need_it(
+    kubeadm_unit, tmp_path, permanent, other_drop_in, stays
+):
+    if permanent:
+        config_dir_flag.write_file(kubeadm_unit, templates.KUBEADM_VARIABLE, permanent=True)
+    (tmp_path / "90-kubedial.conf").touch()
+    config_dir_flag.reconcile(kubeadm_unit)
+    assert kubeadm_unit.command().arguments == ("--config=/c", templates.FLAG)
+    if other_drop_in:
+        (tmp_path / "10-site.conf").touch()
+    (tmp_path / "90-kubedial.conf").unlink()
+    config_dir_flag.reconcile(kubeadm_unit)
+    assert config_dir_flag.is_passed(kubeadm_unit) == stays
+
+
+def test_a_unit_that_has_the_flag_from_the_first_release_gets_no_flag_file(kubeadm_unit, tmp_path):
+    earlier = unit(
+        ExecStart=kubeadm_unit["ExecStart"],
+        Environment=f'"KUBELET_CONFIG_ARGS=--config=/c {templates.FLAG}"',
+    )
+    (tmp_path / "90-kubedial.conf").touch()
+    config_dir_flag.reconcile(earlier)
+    assert (config_dir_flag.is_passed(earlier), config_dir_flag.FILE.exists()) == (True, False)
+    # An install that replaces that drop-in does not pass the flag twice.
+    config_dir_flag.write_file(earlier, templates.KUBEADM_VARIABLE, permanent=True)
+    assert kubeadm_unit.command().arguments == ("--config=/c", templates.FLAG)

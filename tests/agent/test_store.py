@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kubedial.agent.rebuild import rebuilt
-from kubedial.agent.setup.agentunit import Installation
-from kubedial.agent.state import LOCAL, Checkpoint, State
-from kubedial.agent.store import CorruptStoreError, Store
+from kubedial.agent.decide.recovery import rebuild_state
+from kubedial.agent.decide.state import LOCAL, AppliedConfig, State
+from kubedial.agent.setup.agent_unit import Installation
+from kubedial.agent.storage.store import CorruptStoreError, Store
 from kubedial.api.nodeconfig import ConfigMapSource, Revision, SiblingFile
-from kubedial.engine.dropin import merge
+from kubedial.engine.change.dropin import merge
 from kubedial.engine.facts import HostFacts
 from kubedial.errors import KubedialError
 from tests.agent import world as kubelet
@@ -46,25 +46,25 @@ def test_a_state_comes_back_whole_and_only_its_checkpoints_are_kept(store):
     for state in (AT_REST, ON_TRIAL, UNDOING, State()):
         store.save(state)
         assert store.load() == state
-        kept = {path.read_text() for path in store.folder.glob("checkpoints/*/*.conf")}
+        kept = {path.read_text() for path in store.directory.glob("checkpoints/*/*.conf")}
         assert kept == {state.active.drop_in, state.last_known_good.drop_in}
-    assert store.folder.stat().st_mode & 0o077 == 0
+    assert store.directory.stat().st_mode & 0o077 == 0
 
 
 def test_format_1_opens_whole(store):
-    shutil.copytree(FORMAT_1, store.folder)
+    shutil.copytree(FORMAT_1, store.directory)
     state = store.load()
     assert state.active.values == {("maxPods",): 202}
     assert state.last_known_good.values == {("maxPods",): 150}
     assert (state.trial.soak, state.failures[0].verdict) == (10, "Refused")
     store.save(state)
     for path in (each for each in FORMAT_1.rglob("*") if each.is_file()):
-        assert (store.folder / path.relative_to(FORMAT_1)).read_bytes() == path.read_bytes()
+        assert (store.directory / path.relative_to(FORMAT_1)).read_bytes() == path.read_bytes()
 
 
 def test_a_newer_format_is_left_alone(store):
     store.save(AT_REST)
-    (store.folder / "meta/format").write_text("2\n")
+    (store.directory / "meta/format").write_text("2\n")
     with pytest.raises(KubedialError, match="has format 2"):
         store.load()
 
@@ -121,10 +121,10 @@ def test_every_file_is_synced_before_it_is_named_and_its_folder_after(store, mon
 )
 def test_damage_is_noticed(store, pattern, content):
     store.save(ON_TRIAL)
-    victim = next(store.folder.glob(pattern))
+    victim = next(store.directory.glob(pattern))
     victim.unlink()
     victim.mkdir() if content is None else victim.write_bytes(content)
-    with pytest.raises(CorruptStoreError, match=str(store.folder)):
+    with pytest.raises(CorruptStoreError, match=str(store.directory)):
         store.load()
     store.pause()
     store.set_aside()
@@ -144,12 +144,12 @@ def seen_with(drop_in):
 
 
 def test_a_lost_store_is_rebuilt_from_the_drop_in():
-    state = rebuilt(seen_with(AT_REST.active.drop_in), None, "lost")
+    state = rebuild_state(seen_with(AT_REST.active.drop_in), None, "lost")
     assert (state.active, state.last_known_good, state.trial) == (AT_REST.active,) * 2 + (None,)
 
 
 def test_a_trial_outlives_its_store_and_can_still_be_undone():
-    state = rebuilt(seen_with(ON_TRIAL.active.drop_in), AT_REST.active.drop_in, "lost")
+    state = rebuild_state(seen_with(ON_TRIAL.active.drop_in), AT_REST.active.drop_in, "lost")
     assert (state.active, state.last_known_good) == (ON_TRIAL.active, AT_REST.active)
     assert (state.trial.soak, state.restart_due) == (600, False)
 
@@ -158,7 +158,7 @@ def test_a_trial_outlives_its_store_and_can_still_be_undone():
     "text", ["maxPods: [", "# not ours\nmaxPods: 5\n", AT_REST.active.drop_in + "---\na: b"]
 )
 def test_a_mangled_drop_in_without_a_store_gives_way_to_the_local_configuration(text):
-    state = rebuilt(seen_with(text), None, "lost")
+    state = rebuild_state(seen_with(text), None, "lost")
     assert (state.active, state.last_known_good, state.restart_due) == (LOCAL, LOCAL, False)
 
 
@@ -173,12 +173,12 @@ def with_file(name, content):
 def test_unpacked_files_stay_for_as_long_as_a_checkpoint_names_them(store):
     used, unused = with_file("f", b"\xff"), with_file("f", b"other")
     store.unpack([used, unused])
-    checkpoint = Checkpoint.of(LOCAL.label, merge([used], HostFacts())[0])
+    checkpoint = AppliedConfig.of(LOCAL.header, merge([used], HostFacts())[0])
     store.save(State(last_known_good=checkpoint))
     store.set_aside()
-    (kept,) = store.folder.glob("checkpoints/*/f")
+    (kept,) = store.directory.glob("checkpoints/*/f")
     assert kept.read_bytes() == b"\xff"
-    assert checkpoint.values["resolvConf",].endswith(str(kept.relative_to(store.folder)))
+    assert checkpoint.values["resolvConf",].endswith(str(kept.relative_to(store.directory)))
 
 
 @pytest.mark.parametrize("name", ["../f", "a/b", "..", ".", "", "a\0"])
@@ -200,8 +200,8 @@ def test_format_1_says_what_was_confirmed_and_which_build_started():
 def test_removing_the_store_keeps_the_files_that_a_drop_in_still_names(store):
     store.save(AT_REST)
     for name in ("files-needed", "files-old"):
-        (store.folder / "checkpoints" / name).mkdir()
+        (store.directory / "checkpoints" / name).mkdir()
     store.remove(but_files_named_in="clientCAFile: /var/lib/kubedial/checkpoints/files-needed/ca")
-    assert [path.name for path in store.folder.rglob("*")] == ["checkpoints", "files-needed"]
+    assert [path.name for path in store.directory.rglob("*")] == ["checkpoints", "files-needed"]
     store.remove(but_files_named_in="")
-    assert not store.folder.exists()
+    assert not store.directory.exists()

@@ -1,39 +1,52 @@
-"""A node on a virtual clock, for the agent's real decisions and the real engine to act on.
+"""A node on a virtual clock, on which the real reconciler, checks and file staging run.
 
-tests/real/test_agent*.py hold real kubelets to each behaviour that is imitated here.
+Only the kubelet, systemd, the API server and the disk are imitated. tests/real/test_agent*.py hold
+real kubelets to each behaviour that is imitated here.
 """
 
 import errno
 import functools
 import json
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from unittest import mock
 
 import msgspec
 
-from kubedial.agent.confirmation import Testimony
-from kubedial.agent.loop import Agent
-from kubedial.agent.observation import Cluster, Kubelet, Observation, Probes, Runtime
-from kubedial.agent.state import Checkpoint, Label, State
+from kubedial.agent.decide.configz import ConfigzResult
+from kubedial.agent.decide.observation import (
+    KubeletUnit,
+    NodeSnapshot,
+    Observation,
+    Probes,
+    Runtime,
+)
+from kubedial.agent.decide.state import State, digest_other_layers
+from kubedial.agent.node.units import kubelet_service
+from kubedial.agent.reconciler import Reconciler
+from kubedial.agent.storage.staging import DropInFiles
 from kubedial.api.core import Lease, LeaseSpec, Node, Pod
 from kubedial.api.meta import ObjectMeta
 from kubedial.api.nodeconfig import Assignment, NodeConfigSpec, NodeKubeletConfig, Revision
-from kubedial.api.workloads import occupancy_of
-from kubedial.engine.compose import compose_values
+from kubedial.engine.change.dropin import DEFAULT_DIRECTORY, DROP_IN_NAME
+from kubedial.engine.change.gate import NodeView
+from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
+from kubedial.engine.change.policy import Policy
 from kubedial.engine.documents import read_plain
-from kubedial.engine.dropin import flatten, merge
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.harm import Occupancy
-from kubedial.engine.layers import File, Layers
+from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.release import Release
-from kubedial.engine.review import review
+from kubedial.sources.units import Unit
 
 # Values of maxPods that pass every check, and then misbehave.
 CRASHES, CRASHES_LATE, HANGS, LOSES_LEASE, REJECTS_POD, LOSES_STATIC_POD = range(201, 207)
 UNREADIES_POD, LOSES_DEVICES, CUTS_THE_NODE_OFF, AWAITS_CERTIFICATE, FLAPS = range(207, 212)
+REFUSED_BY_THE_BINARY = 212
 INVALID = -1
 
 STEP = 0.5
 RESTART_DELAY = 10
+DROP_IN = Path(DEFAULT_DIRECTORY, DROP_IN_NAME)
 EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 HEADER = b"apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 
@@ -85,9 +98,17 @@ def _pods(reasons, ready):
 
 
 @functools.cache
-def _composed(drop_in, local):
-    layers = Layers(config=File("/config.yaml", HEADER + local), flags=("--kubeconfig=/k",))
-    return compose_values(flatten(_loaded(drop_in)), layers, Release(1, 34))
+def _inputs(drop_in, local, flags, release):
+    layers = Layers(
+        config=File("/config.yaml", HEADER + local),
+        drop_ins=DropInFolder(DEFAULT_DIRECTORY),
+        flags=("--kubeconfig=/k", *flags),
+    )
+    inputs = KubeletInputs(program="/kubelet", version=f"v{release}.0", layers=layers)
+    return inputs.with_drop_in(drop_in)
+
+
+_digest_other_layers = functools.cache(digest_other_layers)
 
 
 @functools.cache
@@ -100,14 +121,18 @@ class World:
         self.now = 1000.0
         self.boots = self.runs = self.restarts = self.writes = 0
         self.api_up = self.runtime_up = True
-        self.runtime_since = 0
+        self.obstacle = None
+        self.runtime_since = self.mounted_at = 0
+        self.restart_delay = RESTART_DELAY
         self.broken = self.paused = self.disk_full = self.cordoned = False
+        self.has_start_limit = False
         self.kill_at_write, self.kill_is_power_cut = None, False
-        self.surroundings = self.binary = "first"
-        self.release, self.credentials, self.marked = Release(1, 34), "first", False
-        self.local = b""
+        self.binary_digest = "first"
+        self.release, self.kubeconfig_digest, self.marked = Release(1, 34), "first", False
+        self.local, self.flags, self.policy = b"", (), Policy()
         self.saved = None
-        self.drop_in, self.staged = "", []
+        self.disk, self.unpacked = {}, []
+        self._files = DropInFiles(DROP_IN, self)
         self.cpu_checkpoint = None
         self.pods = {"web": "", "db": ""}
         """The reason for which each has failed, if it has."""
@@ -148,11 +173,12 @@ class World:
 
     def start_agent(self):
         state = msgspec.json.decode(self.saved, type=State) if self.saved else State()
-        self.agent = Agent(state, self, self, self, self)
+        self.agent = Reconciler(state, self, self, self, lambda *_: (), lambda *_: ConfigzResult())
 
-    def reboot(self, runtime_takes=1):
+    def reboot(self, runtime_takes=1, mount_takes=0):
         self.boots += 1
         self.now += 30
+        self.mounted_at = mount_takes and self.now + mount_takes
         self.runtime_since = self.now + runtime_takes
         self._start_kubelet()
         self.start_agent()
@@ -174,12 +200,24 @@ class World:
         return self.agent.status
 
     @property
+    def drop_in(self):
+        return self.disk.get(DROP_IN, b"").decode()
+
+    @drop_in.setter
+    def drop_in(self, text):
+        self.disk[DROP_IN] = text.encode()
+
+    @property
+    def next_start(self):
+        return _inputs(self.drop_in, self.local, self.flags, self.release)
+
+    @property
     def max_pods(self):
         return self.loaded.get("maxPods", 110)
 
     def turn(self):
         try:
-            self.agent.turn(self._observe(), self.config)
+            self.agent.reconcile(self._observe(), self._view(), self.config)
         except AgentKilled:
             self.reboot() if self.kill_is_power_cut else self.start_agent()
         else:
@@ -195,14 +233,18 @@ class World:
         self.runs += 1
         self.started_at = self.now
         self.loaded_text = self.drop_in
+        self.process = KubeletProcess(id=str(self.runs), inputs=self.next_start)
         self.loaded = dict(_loaded(self.drop_in))
+        if self.flags:
+            self.loaded["maxPods"] = self.next_start.config.get("maxPods")
         self._enter("running")
-        if not self._runtime_answers or self.broken or self.max_pods in (CRASHES, INVALID):
+        can_start = self._runtime_answers and self.now >= self.mounted_at
+        if not can_start or self.broken or self.max_pods in (CRASHES, INVALID):
             self._enter("crashed")
 
     def _advance_kubelet(self):
         age = self.now - self.started_at
-        if self.phase in ("crashed", "killed") and self.now - self.changed_at >= RESTART_DELAY:
+        if self.phase in ("crashed", "killed") and self.now - self.changed_at >= self.restart_delay:
             self._start_kubelet()
         elif self.phase == "running":
             if self._checkpoint_is_stale or (self.max_pods == CRASHES_LATE and age >= 5):
@@ -236,18 +278,21 @@ class World:
             date=self._date(self.now),
             boot_id=str(self.boots),
             paused=self.paused,
-            kubelet=Kubelet(
+            obstacle=None if reachable else self.obstacle,
+            kubelet=KubeletUnit(
                 phase=self.phase,
                 run=str(self.runs),
                 changed_at=self.changed_at,
                 started_at=self._date(self.started_at),
-                last_words=f"cannot run with {self.max_pods}" if crashed else "",
+                crash_message=f"cannot run with {self.max_pods}" if crashed else "",
             ),
             release=self.release,
-            credentials=self.credentials,
-            marked=self.marked,
-            binary=self.binary,
-            surroundings=self.surroundings,
+            kubeconfig_digest=self.kubeconfig_digest,
+            has_reset_marker=self.marked and self.now >= self.mounted_at,
+            awaits_mount=self.now < self.mounted_at,
+            mounted_at=self.mounted_at,
+            binary_digest=self.binary_digest,
+            other_layers_digest=_digest_other_layers(self.next_start),
             drop_in=self.drop_in,
             loaded_drop_in=self.loaded_text if self.phase == "running" else None,
             stale_checkpoints=("cpu_manager_state",) * (crashed and self._checkpoint_is_stale),
@@ -262,14 +307,32 @@ class World:
             cluster=self._cluster(up) if reachable else None,
         )
 
+    def _view(self):
+        return NodeView(
+            next_start=self.next_start,
+            running=self.process if self.phase == "running" else None,
+            policy=self.policy,
+            read_facts=self.read_facts,
+            ask_binary=self.ask_binary,
+        )
+
+    def read_facts(self, config):
+        return HostFacts()
+
+    def ask_binary(self, inputs):
+        refuses = inputs.config.get("maxPods") == REFUSED_BY_THE_BINARY
+        return "maxPods is not supported" if refuses else None
+
     def _cluster(self, up):
         renews = up and self.max_pods != LOSES_LEASE
         renewed = self._date(self.now if renews else self.started_at - 1)
-        return Cluster(
+        seconds = self.loaded.get("nodeLeaseDurationSeconds", 40)
+        lease = LeaseSpec(renew_time=renewed, lease_duration_seconds=seconds)
+        return NodeSnapshot(
             taken_at=self._date(self.now),
             node=_node(self.cordoned, self.max_pods != FLAPS or self.now % 50 < 40),
             pods=_pods(tuple(self.pods.items()), self.max_pods != UNREADIES_POD),
-            lease=Lease(metadata=ObjectMeta(), spec=LeaseSpec(renew_time=renewed)),
+            lease=Lease(metadata=ObjectMeta(), spec=lease),
         )
 
     # The agent's store and host. The agent can be killed just before or just after any write.
@@ -290,60 +353,58 @@ class World:
         self._write("saved", msgspec.json.encode(state))
 
     def unpack(self, revisions):
-        pass
+        self.unpacked += revisions
 
     def mark(self):
         self._write("marked", True)
 
     def stage(self, drop_in, fallback):
-        self._write("staged", [drop_in, fallback])
+        self._files.stage(drop_in, fallback)
 
     def put(self, drop_in):
-        self._write("drop_in", drop_in, needs_space=bool(drop_in) and drop_in not in self.staged)
+        self._files.put(drop_in)
 
     def unstage(self):
-        if self.staged:
-            self._write("staged", [], needs_space=False)
+        self._files.unstage()
+
+    def read(self, path):
+        return self.disk.get(path)
+
+    def ensure(self, path, content):
+        if self.disk.get(path) != content:
+            self._write("disk", self.disk | {path: content})
+
+    def move(self, source, target):
+        others = {path: content for path, content in self.disk.items() if path != source}
+        self._write("disk", others | {target: self.disk[source]}, needs_space=False)
+
+    def remove(self, path):
+        if path in self.disk:
+            others = {each: content for each, content in self.disk.items() if each != path}
+            self._write("disk", others, needs_space=False)
 
     def restart(self, set_aside):
         if "cpu_manager_state" in set_aside:
             self._write("cpu_checkpoint", None, needs_space=False)
         self._instant()
-        if self.phase != "stopped":
-            self.restarts += 1
-            self._start_kubelet()
+        with mock.patch.multiple(kubelet_service, systemctl=self._systemctl, show=self._unit):
+            kubelet_service.restart(self._unit())
         self._instant()
 
-    # The agent's inspector.
+    def _unit(self):
+        state = {"stopped": "inactive", "running": "active"}.get(self.phase, "activating")
+        limit = "10s" if self.has_start_limit else "0"
+        return Unit(f"ActiveState={state}\nRestart=always\nStartLimitIntervalUSec={limit}")
 
-    def review(self, state, seen, assignment):
-        wanted = Checkpoint.of(Label.of(assignment), merge(assignment.revisions, HostFacts())[0])
-        return wanted, self._review(state, wanted, seen, assignment.acknowledge)
+    def _systemctl(self, verb, *_):
+        if verb == "restart" or (verb == "try-restart" and self.phase != "stopped"):
+            self.restarts += 1
+            self._start_kubelet()
 
-    def review_undo(self, state, seen, drained):
-        return self._review(state, state.last_known_good, seen, state.trial.acknowledged)
+    # The fallback, which tests/real/test_way_back.py covers.
 
-    def _review(self, state, wanted, seen, acknowledged):
-        cluster = seen.cluster
-        return review(
-            _composed(
-                self.loaded_text if self.phase == "running" else state.active.drop_in, self.local
-            ),
-            _composed(wanted.drop_in, self.local),
-            HostFacts(),
-            occupancy_of(cluster.node, cluster.pods) if cluster else Occupancy(),
-            acknowledged=acknowledged,
-            drained=self.cordoned,
-        )
+    def arm(self, state, trial):
+        pass
 
-    def requalify(self, checkpoint):
-        return checkpoint
-
-    def unapplied(self, state):
-        return ()
-
-    def testimony(self, state, seen):
-        return Testimony()
-
-    def drift(self, state, seen, put_back):
-        return ()
+    def update(self, state, observed, node, frozen):
+        pass

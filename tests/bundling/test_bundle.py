@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import ssl
 import subprocess
 import sys
@@ -15,28 +16,31 @@ from pathlib import Path
 import pytest
 
 from bundling import bundle, image
+from bundling.archives import File, read_files, tar, write_tree
+from bundling.cache import cache_directory
 from bundling.elf import ELF_MAGIC
 from bundling.project import CHECKOUT, PROJECT
 from bundling.runtime import PYTHON, SITE_PACKAGES
-from sandbox.archives import File, read_files, tar, write_tree
-from sandbox.cache import cache_folder
 from sandbox.processes import run
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="is built and run on Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="is built and run on Linux"),
+]
 
 
 @pytest.fixture(scope="module")
 def files():
-    return bundle.build().runtime | bundle.build().product
+    return bundle.build().files
 
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a bin") / "bin"
-    folder.mkdir()
-    subprocess.run(["tar", "-xz"], input=bundle.build().archive(), cwd=folder, check=True)
-    assert [each.name for each in folder.iterdir()] == ["kubedial"]
-    return folder / "kubedial"
+    directory = tmp_path_factory.mktemp("a bin") / "bin"
+    directory.mkdir()
+    subprocess.run(["tar", "-xz"], input=bundle.build().archive(), cwd=directory, check=True)
+    assert [each.name for each in directory.iterdir()] == ["kubedial"]
+    return directory / "kubedial"
 
 
 def python(root, code, *args):
@@ -141,7 +145,7 @@ print(datetime.datetime(2026, 7, 1, tzinfo=zoneinfo.ZoneInfo("Europe/Oslo")).utc
 
 
 def test_it_holds_no_path_of_a_machine_that_built_it(files):
-    paths = (CHECKOUT, cache_folder(), "/home/conda")
+    paths = (CHECKOUT, cache_directory(), "/home/conda")
     leak = re.compile(
         b"|".join([*(re.escape(bytes(Path(p))) + b"/" for p in paths), rb"/tmp\w{8}/"])
     )
@@ -188,6 +192,18 @@ def test_the_files_that_the_containerfile_copies_run_by_themselves(tmp_path):
         *inside, "kubedial", "explain", "maxPods", env=dict([image.CONFIG["Env"][0].split("=")])
     )
     assert "110" in done.stdout
+
+
+def test_the_containerfiles_context_has_all_that_a_build_needs(tmp_path):
+    rules = (CHECKOUT / ".dockerignore").read_text().split()
+    for name in (rule[1:] for rule in rules if rule.startswith("!")):
+        copy = shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy
+        copy(CHECKOUT / name, tmp_path / name)
+    assert bundle.build(source=tmp_path).id == bundle.build().id
+
+    sources = (path.read_text() for path in (tmp_path / "bundling").glob("*.py"))
+    imported = {name.partition(".")[0] for text in sources for name in imported_by(text)}
+    assert imported.isdisjoint(path.name for path in (CHECKOUT / "dev").iterdir())
 
 
 def test_the_containerfile_sets_what_the_image_does():

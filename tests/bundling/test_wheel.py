@@ -4,10 +4,14 @@ import hashlib
 import sys
 import venv
 
+import pytest
+
 from bundling.bundle import build_wheel
+from bundling.cache import cached
 from bundling.project import CHECKOUT, PROJECT
-from sandbox.cache import cached
 from sandbox.processes import run
+
+pytestmark = pytest.mark.slow
 
 PIP = (sys.executable, "-m", "pip", "--quiet")
 
@@ -18,7 +22,7 @@ def dependencies():
     download = (*PIP, "download", f"--constraint={constraints}", *PROJECT["dependencies"])
     return cached(
         f"wheels/{hashlib.sha256(pins.encode()).hexdigest()[:12]}",
-        lambda folder: run(*download, f"--dest={folder}", timeout=600),
+        lambda directory: run(*download, f"--dest={directory}", timeout=600),
     )
 
 

@@ -1,18 +1,14 @@
 """Each reason that a profile is not on a node, brought about in a simulated fleet."""
 
-import re
-from pathlib import Path
-
 import pytest
 from msgspec.structs import replace
 
 from kubedial.api.nodeconfig import FREEZE_ANNOTATION, Drift, NodeError, UnappliedValue
 from kubedial.api.profile import PAUSE, UNDO, ConfigMapRef
-from kubedial.fleet.diagnosis import diagnose
-from kubedial.fleet.remedies import remedy
+from kubedial.api.reasons import REASONS
+from kubedial.fleet.views.doctor import diagnose, find_remedy
 from tests.fleet.simulation import BAD, World
 
-ROOT = Path(__file__).parents[2]
 AT_RISK = NodeError(reason="PodsAtRisk", message="no room", rule="pod-slots", needs_drain=True)
 MASKED = UnappliedValue(field="maxPods", rule="value-masked", message="a flag wins")
 SUNDAYS = [{"days": ["Sun"], "start": "01:00", "end": "02:00"}]
@@ -101,12 +97,12 @@ def case(cause, state, next_step, *steps, node="n3"):
         case(
             "KubeletCrashed",
             "blocked",
-            "not blamed",
+            "undo p",
             quirk("n1", verdict="Inconclusive"),
             node="n1",
         ),
         case("NodeFault", "blocked", "Repair", quirk("n1", verdict="NodeFault"), node="n1"),
-        case("RolloutStuck", "blocked", "freeze", quirk("n1", verdict="Inconclusive")),
+        case("Inconclusive", "blocked", "undo p", quirk("n1", verdict="Inconclusive")),
         case("Trial", "waiting", "", lambda w: applied(w, 1), node="n1"),
         case("CanaryFirst", "waiting", "status p", lambda w: applied(w, 1)),
         case("NoFreeSlot", "waiting", "maxUnavailable", lambda w: applied(w, 700)),
@@ -158,7 +154,7 @@ def case(cause, state, next_step, *steps, node="n3"):
         case(
             "PodsAtRisk",
             "blocked",
-            "drain to {}. If you know better, add pod-slots",
+            "drain to {}. To go ahead anyway, add pod-slots",
             quirk(hold=AT_RISK),
         ),
         case("PendingEdits", "blocked", "restart p", quirk(pending_edits=True)),
@@ -198,6 +194,15 @@ def test_a_node_with_a_fault_of_its_own_in_a_paused_rollout_has_both_said():
     assert found == {"Paused": ("n2", "n3"), "Down": ("n3",), "Trial": ("n1",)}
 
 
+def test_an_undo_that_is_under_way_is_not_advised_a_retry():
+    world = World(3)
+    world.annotate(UNDO, applied(world))
+    undone = [each for each in diagnose(world.fleet(), None, []) if each.cause == "Undone"]
+    assert [("rollout retry" in each.fix, "finish" in each.fix) for each in undone] == [
+        (False, True)
+    ]
+
+
 def test_a_profile_for_no_node_is_blocked_and_names_the_misspelt_one():
     world = World(1)
     applied(world, nodeNames=["n9"])
@@ -205,10 +210,21 @@ def test_a_profile_for_no_node_is_blocked_and_names_the_misspelt_one():
     assert [d.state for d in diagnose(world.fleet(), None, ["n1"])] == ["ok"]
 
 
-def test_every_hold_that_the_agents_manual_lists_has_its_own_remedy():
-    rows = re.findall(
-        r"^\| ((?:`\w+`(?:, )?)+) \| Held \|", (ROOT / "docs/agent.md").read_text(), re.M
-    )
-    reasons = set(re.findall(r"\w+", " ".join(rows)))
-    assert len(reasons) > 10
-    assert {reason for reason in reasons if not remedy(reason, "p", "n")} == set()
+def test_every_hold_has_its_own_remedy():
+    holds = [name for name, reason in REASONS.items() if reason.kind == "hold"]
+    assert len(holds) > 10
+    assert [name for name in holds if not find_remedy(name, "p", "n")] == []
+
+
+def test_a_rule_that_does_not_exist_is_named():
+    world = World(1)
+    applied(world, acknowledge=["pod-slot", "pod-slots"])
+    warning, _ = diagnose(world.fleet(), None, [])
+    assert (warning.cause, warning.fix) == ("UnknownRule", "Did you mean pod-slots?")
+
+
+def test_a_stored_profile_with_an_empty_rule_reaches_no_node():
+    world = World(1)
+    applied(world, acknowledge=[""])
+    assert (world.order, world.ready().reason) == ([], "InvalidConfiguration")
+    assert "spec.acknowledge[0] is empty" in world.ready().message

@@ -86,6 +86,28 @@ def test_explain_lists_the_files_and_every_layer_of_a_value() -> None:
     assert ["--node-ip", "10.0.0.1"] in table
 
 
+def test_explain_leaves_out_what_only_restates_a_default() -> None:
+    Path("config.yaml").write_text(
+        f"{HEADER}syncFrequency: 0s\nfileCheckFrequency: 0s\nhealthzPort: 10248\nmaxPods: 50\n"
+    )
+    Path("conf.d/10.conf").write_text(f"{HEADER}fileCheckFrequency: 5s\nmaxPods: 0\n")
+    result = run("explain --config config.yaml --config-dir conf.d")
+    table = rows(result)
+    start, end = table.index(["Set by a file or flag"]), table.index(["Left at the default"])
+
+    assert table[start + 1 : end - 1] == [
+        ["fileCheckFrequency", "5s", "conf.d/10.conf:3"],
+        ["overrides", "20s", "default"],
+        ["healthzPort", "10248", "config.yaml:5"],
+        ["maxPods", "110", "default"],
+        ["overrides", "0", "conf.d/10.conf:4"],
+        ["overrides", "50", "config.yaml:6"],
+    ]
+    assert ["syncFrequency", "1m0s", "default"] in table[end:]
+    assert "A file sets 1 of these to zero" in result.stdout
+    assert ["overrides", "0s", "config.yaml:3"] in rows(run("explain syncFrequency config.yaml"))
+
+
 @pytest.mark.parametrize("arguments", ["maxPods config.yaml", "config.yaml maxPods"])
 def test_explain_takes_a_field_and_a_file_in_either_order(arguments: str) -> None:
     explanation = json.loads(run(f"explain {arguments} -o json").stdout)

@@ -9,8 +9,9 @@ import pytest
 import yaml
 from click.testing import CliRunner, Result
 
-from kubedial.cli import main, rollout
-from kubedial.cli.printing.wording import spoken_duration
+from kubedial.cli import main
+from kubedial.cli.commands import rollout
+from kubedial.cli.output.tables import format_age
 
 HEADER = "apiVersion: kubedial.io/v1beta1\nkind: KubeletProfile\nmetadata: {name: p}\n"
 SOUND = HEADER + "spec: {nodeSelector: {}}\n"
@@ -27,7 +28,7 @@ def run(command: str, stdin: str = SOUND, kubeconfig: object = "/nonexistent") -
     [
         ("", "there is no KubeletProfile in -"),
         ("a: b: c", "<stdin>:1: invalid YAML"),
-        ("- 1", "this is no Kubernetes object"),
+        ("- 1", "this is not a Kubernetes object"),
         ("kind: KubeletConfiguration\nmaxPods: 5", "go under a profile's spec.config"),
         (HEADER + "spec: {}", "exactly one of nodeSelector and nodeNames"),
         (HEADER + "spec:\n  nodeSelector: {}\n  rollout: {soak: 5}", "<stdin>:6:13"),
@@ -45,6 +46,22 @@ def test_a_malformed_profile_is_reported_before_any_request(text: str, complaint
 def test_validate_finds_what_the_controller_would_reject_in_a_spec() -> None:
     spec = "spec: {nodeSelector: {}, config: {maxPods: 5}, unset: [maxPods]}"
     assert "maxPods is unset, but the config sets" in run("validate -", HEADER + spec).stdout
+
+
+@pytest.mark.parametrize(
+    ("rule", "exit_code", "words"),
+    [
+        ('""', 1, "spec.acknowledge[1] is empty"),
+        ("pod-slot", 0, "Did you mean pod-slots?"),
+        ("DNSFailed", 0, "Did you mean dns-failed?"),
+        ("<no value>", 0, "'<no value>', which is no rule"),
+    ],
+)
+def test_validate_names_an_acknowledged_rule_that_does_not_exist(rule, exit_code, words):
+    spec = f"spec: {{nodeSelector: {{}}, acknowledge: [needs-drain, {rule}, field-unknown]}}"
+    result = run("validate -", HEADER + spec)
+    assert (result.exit_code, result.stdout.count("<stdin>:4")) == (exit_code, 1)
+    assert words in result.stdout
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -95,4 +112,4 @@ def test_each_rollout_command_has_an_example() -> None:
     ("seconds", "text"), [(0, "0s"), (61, "1m1s"), (3605, "1h"), (90000, "1d1h"), (-5, "0s")]
 )
 def test_durations_read_like_ages(seconds: int, text: str) -> None:
-    assert spoken_duration(seconds) == text
+    assert format_age(seconds) == text

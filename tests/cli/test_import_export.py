@@ -60,7 +60,7 @@ def test_the_file_commands_take_patches_and_the_instance_config_beside_the_base(
     assert "kubeletconfiguration.yaml:1" in run("explain maxPods --patches patches").stdout
     assert "50 -> 60" in run("diff base.yaml --patches empty --to-patches patches").stdout
     Path("link").symlink_to("patches")
-    assert "wants a folder" in run("validate base.yaml --patches link", code=1).stdout
+    assert "needs a directory" in run("validate base.yaml --patches link", code=1).stdout
 
 
 def test_a_kubeadm_file_is_a_base_and_its_token_is_never_quoted():
@@ -151,6 +151,12 @@ def test_a_secret_is_written_but_never_printed_and_a_redacted_one_is_neither():
     assert "s3cr3t" in Path("real/80-exported.conf").read_text()
     assert Path("real/80-exported.conf").stat().st_mode & 0o777 == 0o600
     assert "staticPodURLHeader" not in Path("copy/80-exported.conf").read_text()
+
+
+def test_a_join_whose_settings_are_all_in_patches_is_told_to_give_them():
+    join = JOIN.partition("nodeRegistration")[0] + "patches: {directory: /etc/patches}\n"
+    assert "give --patches" in run("import -", join, code=1).stderr
+    assert specs("- --patches patches", join)[0]["config"]["maxPods"] == 60
 
 
 def test_a_join_gets_a_patch_and_the_socket_and_overwrites_nothing():

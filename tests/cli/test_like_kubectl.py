@@ -21,13 +21,12 @@ import yaml
 from click.testing import CliRunner
 
 from kubedial import cli
-from kubedial.cli import main
-from kubedial.cli.completion import for_kubectl
-from kubedial.cli.options.habits import respelt
+from kubedial.cli import main, normalize_args
+from kubedial.cli.commands.completion import for_kubectl
 from kubedial.kube import configz as fetching
 from kubedial.kube.client import Client
 from sandbox import wait_for
-from tests.survey.fleets import Survey, configz, node
+from tests.audit.fleets import Survey, configz, node
 
 KUBEDIAL = str(Path(sys.executable).with_name("kubedial"))
 STYLE = re.compile(r"\x1b\[[0-9;]*m")
@@ -95,13 +94,13 @@ def server(tmp_path):
 @pytest.fixture(scope="module")
 def untidy(tmp_path_factory):
     """A saved audit of 5,000 nodes, with more of everything than a screen holds."""
-    survey = Survey(kubeadm={}, target="1.35").add("a-long-name-" * 9, 4900, cidrs=("10.0.0.0/26",))
+    survey = Survey(kubeadm={}, target="1.35", skipped=["one thing", "another"])
+    survey.add("a-long-name-" * 9, 4900, cidrs=("10.0.0.0/26",))
     wide_open = {"authentication": {"anonymous": {"enabled": True}}, "readOnlyPort": 1}
     wide_open |= {"authorization": {"mode": "AlwaysAllow"}, "evictionHard": {}, "kubeReserved": {}}
     for number in range(50):
         survey.add(f"n{number}", clusterDomain=f"\x1b[2J\n漢字{number}" * 20, **wide_open)
         survey.down(f"down{number}", f"cause\x1b]0;{number}\n" * 30)
-    survey.surveyor.skipped += ["one thing", "another"]
     path = tmp_path_factory.mktemp("audit") / "audit.json"
     path.write_bytes(msgspec.json.encode(survey.audit()))
     return path
@@ -140,7 +139,10 @@ def test_each_help_has_an_example_of_its_command(path):
 )
 def test_options_may_be_written_as_for_kubectl(typed, meant):
     name, *words = typed.split()
-    assert [name, *respelt(main.get_command(click.Context(main), name), words)] == meant.split()
+    assert [
+        name,
+        *normalize_args(main.get_command(click.Context(main), name), words),
+    ] == meant.split()
 
 
 def test_the_cluster_may_be_named_before_the_command(server):
@@ -232,7 +234,7 @@ def test_an_impersonation_that_cannot_work_sends_nothing(server):
 def test_no_command_connects_in_a_way_that_would_ignore_as():
     sources = Path(cli.__file__).parent.rglob("*.py")
     direct = [path.name for path in sources if "Client.connect(" in path.read_text()]
-    assert direct == [], "use kubedial.cli.options.cluster.connect"
+    assert direct == [], "use kubedial.cli.options.connect"
 
 
 @pytest.mark.parametrize("columns", [50, 80])
@@ -317,5 +319,5 @@ def test_as_many_nodes_are_asked_at_once_as_allowed(monkeypatch):
 def test_requests_are_spaced_and_a_lull_earns_no_burst(monkeypatch):
     clock = iter([100.0, 100.0, 100.0, 200.0, 200.0])
     monkeypatch.setattr(fetching, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    pace = fetching._Pace(per_second=4)
+    pace = fetching._RateLimiter(per_second=4)
     assert [pace.delay() for _ in range(5)] == [0, 0.25, 0.5, 0, 0.25]

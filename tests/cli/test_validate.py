@@ -3,11 +3,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 import yaml
 from click.testing import CliRunner
 
+from kubedial.api.profile import KubeletProfile
 from kubedial.cli import main
+from kubedial.engine.release import Release
+from kubedial.fleet.model.revisions import build_revision
+from kubedial.fleet.model.validation import find_rejections
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 PROFILE = """\
@@ -207,3 +212,111 @@ def test_a_good_file_pays_for_no_slow_import():
     imported = set(done.stderr.split())
     assert "kubedial.engine.validation" in imported
     assert not imported & {"rich", "urllib3", "kubedial.engine.redaction"}
+
+
+def whole(name="a", **spec):
+    spec = ({} if "nodeNames" in spec else {"nodeSelector": {}}) | spec
+    header = {"apiVersion": "kubedial.io/v1beta1", "kind": "KubeletProfile"}
+    return yaml.safe_dump(header | {"metadata": {"name": name}, "spec": spec})
+
+
+def rules(*arguments, **files):
+    result = validate("-o", "json", *arguments, *(f"{name}.yaml" for name in files), **files)
+    found = findings(result)
+    assert result.exit_code == any(each["severity"] == "error" for each in found)
+    return [(each["severity"], each["rule"]) for each in found]
+
+
+@pytest.mark.parametrize(
+    ("spec", "rule"),
+    [
+        ({"config": {"maxPod": 5}}, "field-unknown"),
+        ({"config": {"maxpods": 5}}, "field-wrong-case"),
+        ({"config": {"logging": {"verbosty": 5}}}, "field-unknown"),
+        ({"config": {"maxPods": -1}}, "value-out-of-range"),
+        ({"unset": ["maxPod"]}, "field-unknown"),
+        ({"mode": "Replace"}, "replace-unsupported"),
+        ({"config": {"providerID": "x" * 40000}}, "profile-malformed"),
+    ],
+)
+def test_a_profile_fails_exactly_if_the_controller_rejects_it(spec, rule):
+    release = "1.31" if "mode" in spec else "1.34"
+    for acknowledge in ([], [rule]):
+        text = whole(acknowledge=acknowledge, **spec)
+        decoded = msgspec.convert(yaml.safe_load(text), KubeletProfile)
+        rejected = find_rejections(decoded, build_revision(decoded), [Release.parse(release)])
+        errors = [r for s, r in rules(f"--kubelet-version={release}", a=text) if s == "error"]
+        assert errors == [each.rule for each in rejected]
+        assert acknowledge or rule in errors
+
+
+def test_an_unknown_name_under_unset_is_shown_at_its_entry():
+    (found,) = findings(validate("-o", "json", "a.yaml", a=whole(unset=["maxPods", "maxPod"])))
+    assert (found["field"], found["line"]) == ("spec.unset.1", 9)
+
+
+def test_a_profile_is_checked_for_a_release_that_it_selects():
+    config = {"featureGates": {"DevicePluginCDIDevices": True}}
+    assert [severity for severity, _ in rules(a=whole(config=config))] == ["error"]
+    assert "error" not in dict(rules(a=whole(config=config, kubeletVersions="<1.34")))
+
+
+def labels(*requirements, **equal):
+    tests = [{"key": "pool", "operator": each, "values": values} for each, *values in requirements]
+    return {"nodeSelector": {"matchLabels": equal, "matchExpressions": tests}}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "sure"),
+    [
+        ({}, {}, True),
+        ({}, {"priority": 1}, False),
+        ({}, {"config": {"maxPods": 50}}, False),
+        ({}, {"config": {}, "unset": ["maxPods"]}, True),
+        ({}, labels(pool="a"), True),
+        (labels(pool="a"), labels(pool="a", zone="z"), True),
+        (labels(pool="a"), labels(pool="b"), False),
+        (labels(pool="a"), labels(zone="z"), False),
+        (labels(pool="a"), labels(["In", "a", "b"]), True),
+        (labels(pool="a"), labels(["Exists"]), True),
+        (labels(pool="a"), labels(["NotIn", "b"]), True),
+        (labels(pool="a"), labels(["NotIn", "a"]), False),
+        (labels(["In", "a", "b"]), labels(["In", "b", "c"]), False),
+        ({}, labels(["DoesNotExist"], pool="a"), False),
+        ({"nodeNames": ["x", "w"]}, {"nodeNames": ["w", "z"]}, True),
+        ({"nodeNames": ["x"]}, {"nodeNames": ["w"]}, False),
+        ({"nodeNames": ["x"]}, {}, True),
+        ({"nodeNames": ["x"]}, labels(pool="a"), False),
+        ({"kubeletVersions": "1.33"}, {}, True),
+        ({"kubeletVersions": "<=1.33"}, {"kubeletVersions": ">=1.34"}, False),
+        ({"kubeletVersions": "1.33"}, labels(pool="a"), False),
+    ],
+)
+def test_only_profiles_that_surely_share_nodes_are_in_conflict(one, other, sure):
+    a = whole("a", **{"config": {"maxPods": 50}} | one)
+    b = whole("b", **{"config": {"maxPods": 60}} | other)
+    expected = [("error", "profile-conflict")] * 2 * sure
+    assert rules(a=a, b=b) == rules(both=f"{a}---\n{b}") == expected
+
+
+def test_two_profiles_may_not_have_one_name_but_a_file_may_be_given_twice():
+    assert rules(a=whole(), b=whole()) == [("error", "profile-duplicate")] * 2
+    assert rules("a.yaml", a=whole()) == []
+
+
+def test_what_the_node_policy_refuses_is_a_warning_with_the_line_that_permits_it():
+    result = validate("-o", "json", "a.yaml", a=profile("maxPods: 50\n    readOnlyPort: 10255"))
+    (found,) = findings(result)
+    assert (result.exit_code, found["rule"], found["line"]) == (0, "policy-forbids", 8)
+    Path("policy").write_text(found["fix"].partition("on each node: ")[2])
+    assert validate("--strict", "--policy=policy", "a.yaml").exit_code == 0
+    assert rules(a=profile("readOnlyPort: 0")) == []
+    assert "cannot be used as a policy" in validate("--policy=gone", "a.yaml").stderr
+
+
+@pytest.mark.parametrize("output", ["text", "sarif"])
+def test_each_fault_of_profiles_is_named_in_every_output(output):
+    a, b = profile("{maxPod: 1, maxPods: 50, readOnlyPort: 1}"), profile("maxPods: 60", name="b")
+    shown = validate("-o", output, "a.yaml", "b.yaml", "c.yaml", a=a, b=b, c=b).stdout
+    for rule in ("field-unknown", "profile-conflict", "profile-duplicate", "policy-forbids"):
+        assert (f"[{rule}]" if output == "text" else f'"id": "{rule}"') in shown

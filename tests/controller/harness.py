@@ -1,6 +1,7 @@
 """A real API server and the real controller, with real or simulated nodes."""
 
 import contextlib
+import functools
 import json
 import threading
 from collections.abc import Iterator
@@ -8,19 +9,20 @@ from datetime import UTC, datetime
 from typing import Any
 
 from benchmarks import simulated
-from kubedial.api.core import LEASES, NODES
+from kubedial.api.budgets import BUDGETS
+from kubedial.api.core import LEASES, NODES, PODS
 from kubedial.api.meta import API_VERSION, Condition, find_condition
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeKubeletConfig
 from kubedial.api.profile import PROFILES, KubeletProfile
 from kubedial.api.report import NODE_REPORTS
-from kubedial.fleet.view import view_of
+from kubedial.fleet.views.profile_state import ProfileState
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError
-from kubedial.kube.mirror import Mirror
+from kubedial.kube.informer import Informer
 from sandbox import Sandbox, product
 from sandbox.processes import Result
 from sandbox.waiting import wait_for
-from tests.fleet.simulation import Agent
+from tests.fleet.simulation import Agent, merged
 
 
 def manifest(name: str, pods: int | None = None, **spec: Any) -> dict[str, Any]:
@@ -40,7 +42,7 @@ class Installation:
         self.client = Client.connect(str(cluster.kubeconfig))
         product.install_crds(cluster)
         self.controller = product.start_controller(cluster)
-        self.controller_kubeconfig = cluster.folder / "kubedial-controller.conf"
+        self.controller_kubeconfig = cluster.directory / "kubedial-controller.conf"
 
     @contextlib.contextmanager
     def controller_stopped(self) -> Iterator[None]:
@@ -65,7 +67,7 @@ class Installation:
 
     def await_state(self, name: str, reason: str) -> Condition:
         def reached() -> Condition | None:
-            view = view_of(name, self.profile(name))
+            view = ProfileState(name, self.profile(name))
             return view.ready if view.reason == reason else None
 
         try:
@@ -92,7 +94,7 @@ class SimulatedFleet(Installation):
         self._flags: dict[str, tuple[str, ...]] = {}
         self._reported: set[str] = set()
         self._changed, self._stopping = threading.Event(), threading.Event()
-        self._configs = Mirror(self.client, NODE_CONFIGS, lambda _: self._changed.set())
+        self._configs = Informer(self.client, NODE_CONFIGS, lambda _: self._changed.set())
         self._configs.start()
         self._threads = [threading.Thread(target=job) for job in (self._answer, self._beat)]
         for thread in self._threads:
@@ -112,6 +114,27 @@ class SimulatedFleet(Installation):
             self.client.create(NODES, simulated.node_object(name, pool=pool))
         self.await_agents(*(name for name in names if self.agents[name].alive))
         return [self.agents[name] for name in names]
+
+    def add_pod(self, node: str, namespace: str, name: str, *patches: dict) -> None:
+        """A Ready pod with a controller, unless a merge patch says otherwise."""
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node, "controller": True}
+        owner["uid"] = self.client.get(NODES, node).metadata.uid
+        # With no grace period, an evicted pod goes although no kubelet confirms it.
+        spec = {"nodeName": node, "terminationGracePeriodSeconds": 0}
+        pod = {
+            "metadata": {"name": name, "labels": {"app": name}, "ownerReferences": [owner]},
+            "spec": spec | {"containers": [{"name": "main", "image": "none"}]},
+        }
+        pods = PODS.within(namespace)
+        self.client.create(pods, functools.reduce(merged, patches, pod))
+        ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        self.client.patch(pods, name, {"status": ready}, "status")
+
+    def add_budget(self, namespace: str, name: str, app: str, min_available: int) -> None:
+        budgets = BUDGETS.within(namespace)
+        spec = {"selector": {"matchLabels": {"app": app}}, "minAvailable": min_available}
+        self.client.create(budgets, {"metadata": {"name": name}, "spec": spec})
+        wait_for(lambda: self.client.get(budgets, name).status.expected_pods, "its status")
 
     def _answer(self) -> None:
         while not self._stopping.is_set():

@@ -6,22 +6,23 @@ from collections.abc import Iterator
 
 import pytest
 
-from kubedial.api import rbac
-from kubedial.api.core import CONFIG_MAPS, NODES
+from kubedial.api.core import CONFIG_MAPS, NODES, PODS
 from kubedial.api.history import REVISIONS
-from kubedial.api.manifests import manifests
+from kubedial.api.install import rbac
+from kubedial.api.install.manifests import manifests
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS, STARTUP_TAINT
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
-from kubedial.controller.loop import Controller
-from kubedial.kube.client import Client, path_of
+from kubedial.controller.reconciler import Controller
+from kubedial.kube.client import Client, build_path
 from kubedial.kube.errors import RequestError
 from kubedial.kube.kubeconfig import load_kubeconfig
 from sandbox.waiting import wait_for
 from tests.controller.harness import SimulatedFleet, manifest, simulated_fleet
 from tests.controller.unreliable import Unreliable
 from tests.fleet.simulation import BAD
+from tests.fleet.test_drains import BARE, CROWDED, annotated
 
 pytestmark = pytest.mark.real
 
@@ -116,7 +117,7 @@ def test_a_nodes_objects_are_repaired_and_adopt_what_runs(fleet: SimulatedFleet)
     assert (len(agent.tried), adopted.revisions) == (1, agent.active)
 
 
-def test_a_node_that_is_replaced_starts_afresh_and_loses_its_taint(fleet: SimulatedFleet) -> None:
+def test_a_node_that_is_replaced_starts_anew_and_loses_its_taint(fleet: SimulatedFleet) -> None:
     fleet.add_pool("again", 1)
     fleet.apply("again", 200)
     fleet.await_state("again", "Promoted")
@@ -164,8 +165,81 @@ def test_kubectl_alone_is_enough(fleet: SimulatedFleet) -> None:
     wait_for(lambda: not history(), "the history to be pruned")
 
 
+def test_a_drain_evicts_nothing_until_every_hazard_is_dealt_with(fleet: SimulatedFleet) -> None:
+    (agent,) = fleet.add_pool("drain", 1, hold=CROWDED)
+    patches = {"bare": BARE, "scratch": {"spec": {"volumes": [{"name": "a", "emptyDir": {}}]}}}
+    patches |= {"job": annotated("karpenter.sh/do-not-disrupt", "true")}
+    patches |= {"db": {}, "twice": {}, "web": {}}
+    for name, patch in patches.items():
+        fleet.add_pod("drain-1", "default", name, patch)
+    for name, app, least in (("db", "db", 1), ("one", "twice", 0), ("two", "twice", 0)):
+        fleet.add_budget("default", name, app, least)
+
+    def pods() -> set[str]:
+        found = fleet.client.list(PODS, fieldSelector="spec.nodeName=drain-1").items
+        return {pod.metadata.name for pod in found}
+
+    def blocked_by(*names: str) -> str:
+        def message() -> str | None:
+            errors = [step.error for step in fleet.config("drain-1").spec.steps if step.error]
+            problems = fleet.profile("drain").status.problems
+            wanted = tuple(f"default/{name}" for name in names)
+            told = errors and problems and problems[0].message == errors[0].message
+            return problems[0].message if told and errors[0].pods == wanted else None
+
+        found = wait_for(message, f"the drain to be blocked by {names}")
+        assert pods() == set(patches)
+        assert not fleet.client.get(NODES, "drain-1").spec.unschedulable
+        return found
+
+    fleet.apply("drain", 200, rollout={"drain": {}})
+    message = blocked_by("bare", "db", "job", "scratch", "twice")
+    assert "budget default/db allows no eviction" in message
+    assert "(default/one, default/two)" in message
+
+    fleet.apply("drain", 200, rollout={"drain": {"force": True, "deleteEmptyDirData": True}})
+    blocked_by("db", "twice")
+
+    fleet.kubectl_apply(*refusal_to_evict("web"))
+    eviction = build_path(PODS.within("default"), "web", "eviction", dryRun="All")
+
+    def is_refused() -> bool:
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "web"}}
+        try:
+            return not fleet.client.request("POST", eviction, body)
+        except RequestError:
+            return True
+
+    wait_for(is_refused, "the admission policy to be in force")
+    fleet.cluster.kubectl("delete", "pdb", "db", "two")
+    assert "it is busy" in blocked_by("web")
+
+    fleet.cluster.kubectl("delete", "validatingadmissionpolicybinding", "no-eviction")
+    fleet.await_state("drain", "Promoted")
+    assert (pods(), len(agent.tried)) == (set(), 1)
+    ours = "--field-selector=reason=Evicted,source=kubedial-controller"
+    events = fleet.cluster.kubectl("get", "events", ours, "-ojsonpath={..involvedObject.name}")
+    assert sorted(events.split()) == sorted(patches)
+
+
+def refusal_to_evict(pod: str) -> list[dict]:
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/eviction"]}]},
+            "validations": [{"expression": f"request.name != '{pod}'", "message": "it is busy"}],
+        },
+        "ValidatingAdmissionPolicyBinding": {
+            "policyName": "no-eviction",
+            "validationActions": ["Deny"],
+        },
+    }
+    header = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "no-eviction"}}
+    return [header | {"kind": kind, "spec": spec} for kind, spec in specs.items()]
+
+
 def test_a_new_profile_is_not_taken_for_healthy_by_flux(fleet: SimulatedFleet) -> None:
-    reply = fleet.client.request("POST", path_of(PROFILES, dryRun="All"), manifest("new", 200))
+    reply = fleet.client.request("POST", build_path(PROFILES, dryRun="All"), manifest("new", 200))
     assert b'"observedGeneration":-1' in reply
 
 
@@ -209,7 +283,7 @@ def test_bad_objects_stop_no_other(fleet: SimulatedFleet) -> None:
     assert "nested too deeply" in fleet.await_state("x" * 253, "InvalidConfiguration").message
 
 
-def test_a_node_that_fills_its_object_to_the_brim_loses_its_turn(fleet: SimulatedFleet) -> None:
+def test_a_node_that_fills_its_object_to_the_limit_loses_its_turn(fleet: SimulatedFleet) -> None:
     liar, *sound = fleet.add_pool("brim", 3)
     liar.alive = False
     # Each of these takes six bytes as JSON, which brings the object close to etcd's limit.
@@ -260,7 +334,9 @@ def test_an_author_must_be_able_to_read_the_config_map(fleet: SimulatedFleet) ->
     assert fleet.cluster.kubectl(*warnings) == ""
 
 
-def test_even_an_almighty_controller_keeps_to_the_source_namespaces(fleet: SimulatedFleet) -> None:
+def test_even_a_controller_with_all_rights_keeps_to_the_source_namespaces(
+    fleet: SimulatedFleet,
+) -> None:
     private = {"metadata": {"name": "private"}, "data": {"kubelet": "maxPods: 200"}}
     fleet.client.create(CONFIG_MAPS.within("default"), private)
     with fleet.controller_stopped():

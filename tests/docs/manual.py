@@ -58,6 +58,14 @@ def blocks(*languages, pages=PAGES):
     return [block for block in found if block.language in languages]
 
 
+def section(page, title, language):
+    """Return the blocks of one language under a second-level heading."""
+    lines = [*page.read_text().splitlines(), "## "]
+    start = lines.index(f"## {title}") + 1
+    end = next(n for n in range(start, len(lines)) if lines[n].startswith("## "))
+    return [block for block in blocks(language, pages=[page]) if start < block.line <= end]
+
+
 def links(page):
     return [token.attrs["href"] for _, token in _inline(page, "link_open")]
 

@@ -1,4 +1,4 @@
-"""What the manual shows must work. Pages that need a cluster are run in real/test_fleet.py."""
+"""What the manual shows must work. The pages that need a cluster are run in tests/real."""
 
 import ast
 import doctest
@@ -11,10 +11,9 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from kubedial.cli import COMMANDS, main
-from kubedial.cli.options.habits import respelt
+from kubedial.cli import COMMANDS, main, normalize_args
+from kubedial.engine.change.policy import parse_policy
 from kubedial.engine.layers import File
-from kubedial.engine.policy import parse_policy
 from kubedial.errors import KubedialError
 from tests.docs.manual import PAGES, ROOT, Step, blocks, kubedial_calls, steps
 
@@ -37,7 +36,7 @@ def parse(words):
         name, command, words = group.resolve_command(ctx, rest)
         if isinstance(command, click.Group) and not words:
             return
-        ctx = command.make_context(name, respelt(command, words), parent=ctx)
+        ctx = command.make_context(name, normalize_args(command, words), parent=ctx)
     if "-" in ctx.params.get("files", ()) and ctx.params.get("yes") is False:
         ctx.fail("it cannot ask while it reads standard input")
 
@@ -92,7 +91,7 @@ def test_every_command_line_parses(page):
         "cat a | kubedial rollout pauze dense",
         "source <(kubedial completion csh)",
         "kubedial render --max-pods=5 > out",
-        "kubectl dial plan",
+        "kubectl dial apply",
         "cat a | kubedial apply -f -",
     ],
 )

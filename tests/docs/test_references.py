@@ -7,7 +7,7 @@ import yaml
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kubedial.agent import metrics as agent
+from kubedial.agent.reporting import metrics as agent
 from kubedial.api.nodeconfig import NodeConfigStatus
 from kubedial.controller import metrics as controller
 from tests.docs.manual import ROOT, blocks

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import pytest
 
 from kubedial.engine import File, Layers, Release, load
-from kubedial.engine.envfiles import read_flags
 from kubedial.engine.layers import DropInFolder
+from kubedial.engine.loading.env_files import read_flags
 from kubedial.engine.schema import CHECKED_RELEASES
 from sandbox import Node, Sandbox
 from tools import agree

@@ -3,8 +3,8 @@ from typing import Any
 import pytest
 
 from kubedial.engine import Effective, File, Layers, Release, diff, format_path, load
-from kubedial.engine.emit import to_yaml
-from kubedial.engine.reading import HEADER
+from kubedial.engine.documents.yaml_writer import to_yaml
+from kubedial.engine.loading.config_file import HEADER
 
 
 def loaded(*flags: str, minor: int = 34, **config: Any) -> Effective:

@@ -5,7 +5,7 @@ import pytest
 from kubedial.engine import Effective, File, Layers, Release, load_best_effort
 from kubedial.engine.discovery import discover
 from kubedial.engine.documents import DocumentError
-from kubedial.engine.envfiles import read_flags
+from kubedial.engine.loading.env_files import read_flags
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 CONFIG = HEADER + "maxPods: 7\n"

@@ -7,15 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubedial.engine import File
-from kubedial.engine.documents import (
-    MAX_BYTES,
-    MAX_DEPTH,
-    DocumentError,
-    read_documents,
-    read_first,
-    read_plain,
-)
-from kubedial.engine.emit import to_yaml
+from kubedial.engine.documents import DocumentError, read_documents, read_first, read_plain
+from kubedial.engine.documents.tree import MAX_BYTES, MAX_DEPTH
+from kubedial.engine.documents.yaml_writer import to_yaml
 from tools import fuzz
 
 
@@ -56,6 +50,8 @@ def test_yaml_is_read_as_go_reads_it(written: str, value: Any) -> None:
         ("é: 1\nb: \x1b", 2, "control character"),
         (b"a: 1\n# caf\xe9\n", 2, "UTF-8"),
         ("a: 1".encode("utf-16-le"), None, "byte-order mark"),
+        ("a: 1\n\0\0\0", None, "NUL"),
+        ("a: 1\nb: 2".encode("utf-16")[:-1], 2, "UTF-16"),
         ("%YAML 1.2\n---\na: 1", 1, "1.1"),
         ('{\n"a": 1,\n}', 3, "trailing commas"),
         ('{\n"a": "C:\\k"}', 2, "backslash"),
@@ -79,6 +75,10 @@ def test_positions_survive_encodings_and_crlf(text: str, encoding: str) -> None:
 
     assert node is not None
     assert (node.value, node.origin.line, node.origin.column) == ("é", 4, 4)
+
+
+def test_json_may_hold_control_characters_that_yaml_forbids() -> None:
+    assert read_plain(file('{"a": "\x7f\x9b"}')) == [{"a": "\x7f\x9b"}]
 
 
 def test_a_byte_order_mark_within_a_file_is_part_of_the_key() -> None:

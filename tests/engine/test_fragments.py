@@ -4,7 +4,7 @@ import pytest
 
 from kubedial.engine.documents import read_plain
 from kubedial.engine.layers import DropInFolder, File, Layers
-from kubedial.engine.reading import HEADER
+from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE
 from kubedial.engine.validation import check_fragment, validate
@@ -74,6 +74,7 @@ def test_endless_nesting_is_a_finding():
 
 
 @pytest.mark.parametrize("release", [Release(1, 31), DEFAULT_RELEASE], ids=str)
+@pytest.mark.slow
 def test_no_base_rescues_a_fragment_that_has_an_error(release):
     bases = (
         {

@@ -5,11 +5,16 @@ import pytest
 
 from kubedial.engine.facts import HostFacts, NumaNode
 from kubedial.engine.layers import File, Layers
-from kubedial.engine.loading import load
-from kubedial.engine.reading import HEADER
+from kubedial.engine.loader import load
+from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE
-from kubedial.engine.validation import cgroups_named, check, paths_named, stale_checkpoints
+from kubedial.engine.validation import (
+    check,
+    find_stale_checkpoints,
+    list_named_cgroups,
+    list_named_paths,
+)
 
 GI = 2**30
 HOST = HostFacts(
@@ -161,12 +166,12 @@ def test_what_to_look_up_on_the_host():
         "systemReservedCgroup": "/system.slice",
         "kubeReservedCgroup": "/not-enforced",
     }
-    assert paths_named(loaded(config)) == (
+    assert list_named_paths(loaded(config)) == (
         "/etc/resolv.conf",
         "/run/containerd/containerd.sock",
         "/run/images.sock",
     )
-    assert cgroups_named(loaded(config)) == ("/a.slice/a-b_c.slice", "/a/b-c", "/system.slice")
+    assert list_named_cgroups(loaded(config)) == ("/a.slice/a-b_c.slice", "/a/b-c", "/system.slice")
 
 
 def cpu_state(policy, shared="", pinned=""):
@@ -198,7 +203,7 @@ def cpu_state(policy, shared="", pinned=""):
 )
 def test_cpu_checkpoints(config, state, stale):
     facts = msgspec.structs.replace(HOST, cpu_manager_state=state)
-    assert stale_checkpoints(loaded(config), facts) == ("cpu_manager_state",) * stale
+    assert find_stale_checkpoints(loaded(config), facts) == ("cpu_manager_state",) * stale
     assert found(config, cpu_manager_state=state) == ["error checkpoint-stale"] * stale
 
 
@@ -215,4 +220,4 @@ def test_memory_checkpoints(config, total, stale):
     node = {"memoryMap": {"memory": {"total": total, "systemReserved": 100 * 2**20}}}
     state = json.dumps({"policyName": "Static", "machineState": {"0": node}})
     facts = msgspec.structs.replace(HOST, memory_manager_state=state)
-    assert stale_checkpoints(loaded(config), facts) == ("memory_manager_state",) * stale
+    assert find_stale_checkpoints(loaded(config), facts) == ("memory_manager_state",) * stale

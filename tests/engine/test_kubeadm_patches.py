@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kubedial.engine import DropInFolder, File, Layers, Release, load_best_effort, validate
-from kubedial.engine.redaction import excerpt_lines
+from kubedial.engine.file_redaction import excerpt_lines
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 NAME = "p/kubeletconfiguration"

@@ -15,8 +15,8 @@ from kubedial.engine import (
     load_best_effort,
     parse_path,
 )
-from kubedial.engine.flags import flag_value
-from kubedial.engine.rules.catalogue import rules
+from kubedial.engine.loading.flags import flag_value
+from kubedial.engine.rules import read_catalogue
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 JSON_HEADER = '{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", '
@@ -274,7 +274,7 @@ def test_findings(
     [finding] = loaded(config, *drop_ins, flags=flags, minor=minor).findings
 
     assert (finding.rule, str(finding.origin)) == (rule, origin)
-    assert finding.severity == rules()[rule].severity
+    assert finding.severity == read_catalogue()[rule].severity
     assert words in f"{finding.message} {finding.fix}"
 
 

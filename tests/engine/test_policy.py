@@ -5,12 +5,17 @@ import os
 import pytest
 
 from kubedial.api.nodeconfig import ConfigMapSource, Revision, SiblingFile
-from kubedial.engine.compose import values_for
-from kubedial.engine.dropin import flatten
-from kubedial.engine.gates import GATE_GROUPS
-from kubedial.engine.guards import guard_of, guards
+from kubedial.engine.change.compose import merge_for_node
+from kubedial.engine.change.dropin import flatten
+from kubedial.engine.change.policy import (
+    Policy,
+    find_unsafe_remainder,
+    parse_policy,
+    policy_objection,
+)
+from kubedial.engine.change.sensitive_fields import find_sensitive_field, load_sensitive_fields
 from kubedial.engine.layers import File
-from kubedial.engine.policy import Policy, parse_policy, policy_objection, unsafe_remainder
+from kubedial.engine.loading.gates import GATE_GROUPS
 from kubedial.engine.release import Release
 from kubedial.engine.schema import RELEASES, field_releases, gate_releases, schema_for
 from kubedial.sources.policy import read_policy
@@ -33,7 +38,7 @@ MANAGED = [release for release in RELEASES if release >= (1, 30)]
 
 def objection(config, policy=DEFAULT, on=None, release=LATEST, had=(), **more):
     on = on or layers(LOCAL)
-    values, _ = values_for([revision(config, **more)], on, release, FACTS)
+    values, _ = merge_for_node([revision(config, **more)], on, release, FACTS)
     return policy_objection(policy, values, on, release, [flatten(each) for each in had])
 
 
@@ -54,11 +59,11 @@ def setting(name, value):
 
 
 def test_guards_name_real_fields_and_cover_every_path_and_secret():
-    for path in guards():
+    for path in load_sensitive_fields():
         assert gate_releases(path[1]) if path[0] == "featureGates" else field_releases(path), path
     for field in (field for release in RELEASES for field in schema_for(release).walk()):
-        assert guard_of(field.path) or not (field.is_path or field.secret), field.path
-    assert all(guard_of(("featureGates", group)) for group in GATE_GROUPS)
+        assert find_sensitive_field(field.path) or not (field.is_path or field.secret), field.path
+    assert all(find_sensitive_field(("featureGates", group)) for group in GATE_GROUPS)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +157,7 @@ def test_restating_and_tightening_pass(config, release):
         {"imagePullCredentialsVerificationPolicy": "NeverVerify"},
     ],
 )
+@pytest.mark.slow
 def test_no_spelling_null_or_dormant_value_gets_through(config, release):
     names = refused(config, release=release)
     assert names
@@ -163,7 +169,7 @@ def test_the_last_of_two_equal_keys_is_what_is_judged_and_written():
     twice = Revision(
         profile="p", revision="r", content='{"staticPodPath":"/manifests","staticPodPath":"/tmp"}'
     )
-    values, _ = values_for([twice], on, LATEST, FACTS)
+    values, _ = merge_for_node([twice], on, LATEST, FACTS)
     assert policy_objection(DEFAULT, values, on, LATEST).field == ("staticPodPath",)
 
 
@@ -181,7 +187,7 @@ def test_an_edit_to_a_sibling_file_is_a_change_to_the_field_that_names_it():
         )
         files = (SiblingFile(name="ca", content=content),)
         given = revision(setting(CLIENT_CA, "ca"), config_map=source, files=files)
-        return values_for([given], layers(LOCAL), LATEST, FACTS)[0]
+        return merge_for_node([given], layers(LOCAL), LATEST, FACTS)[0]
 
     node = (layers(LOCAL), LATEST, [values(b"ours")])
     assert policy_objection(DEFAULT, values(b"ours"), *node) is None
@@ -215,7 +221,7 @@ def test_tokens_are_accepted_only_together_with_authorization():
     assert refused(HARDENED, on=on) == []
     assert refused(TOKENS, on=on, had=[HARDENED]) == ["authorization.mode"]
     kept = flatten(TOKENS | {"maxPods": 50})
-    left_out = unsafe_remainder(DEFAULT, flatten(HARDENED) | kept, kept, on, LATEST)
+    left_out = find_unsafe_remainder(DEFAULT, flatten(HARDENED) | kept, kept, on, LATEST)
     assert [each.field for each in left_out] == list(flatten(TOKENS))
 
 
@@ -274,5 +280,5 @@ def test_only_a_file_that_root_alone_can_write_is_believed(tmp_path):
         for owner, mode in ((1000, 0o700), (0, 0o770), (0, 0o702)):
             os.chown(each, owner, 0)
             each.chmod(mode)
-            assert "others than root" in read_policy(path).problem
+            assert "users other than root" in read_policy(path).problem
         each.chmod(0o700)

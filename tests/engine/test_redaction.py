@@ -1,9 +1,11 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from kubedial.engine import DropInFolder, File, Layers, Release, load_best_effort, redact, validate
-from kubedial.engine.redaction import excerpt_lines, redact_layers
+from kubedial.engine.file_redaction import excerpt_lines, redact_layers
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 RELEASE = Release(1, 34)
@@ -49,7 +51,9 @@ def test_published_files_load_the_same_without_their_secrets(text: str, encoding
         real, seen = (load_best_effort(each, RELEASE) for each in (layers, published))
 
         assert file is not None
-        assert SECRET not in file.content.decode(encoding) + file.unreadable
+        assert (
+            SECRET not in file.content.decode(errors="replace").replace("\0", "") + file.unreadable
+        )
         assert SECRET not in str([validate(layers, RELEASE), excerpt_lines(File("/c", content))])
         assert redact(real.values) == redact(seen.values)
         assert SECRET not in str(redact(real.values))
@@ -104,3 +108,9 @@ def test_what_is_no_secret_stays() -> None:
 
     assert redact(values) == values
     assert redact_layers(layers) == layers
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python 3.11.2, which Debian 12 has, matches `(...)*+` wrongly, and so left secrets in."""
+    source = Path(__file__).parents[2] / "src"
+    assert [p.name for p in source.rglob("*.py") if re.search(r"\)[*+?]\+", p.read_text())] == []

@@ -7,17 +7,18 @@ import pytest
 
 from kubedial.api.core import Node, Pod
 from kubedial.api.nodeconfig import Revision
-from kubedial.api.workloads import occupancy_of
-from kubedial.engine.compose import compose, compose_values
+from kubedial.api.workloads import build_occupancy
+from kubedial.engine.change.compose import compose, compose_values
+from kubedial.engine.change.dropin import drop_in_text, flatten, merge, read_drop_in_header
+from kubedial.engine.change.pod_risk.amounts import has_room_for
+from kubedial.engine.change.pod_risk.occupancy import Gauge
+from kubedial.engine.change.review import review
+from kubedial.engine.change.sizing import size_reservation
+from kubedial.engine.change.upgrade_filter import find_values_to_omit
 from kubedial.engine.documents import read_plain
-from kubedial.engine.dropin import drop_in_label, drop_in_text, flatten, merge
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.harm import Gauge
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.release import Release
-from kubedial.engine.review import review
-from kubedial.engine.salvage import salvage
-from kubedial.engine.sizing import sized_reservation
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 GIB = 2**30
@@ -45,7 +46,7 @@ def pod(name, requests=None, metadata=None, **spec):
 
 def verdict(config, *pods, before=None, node=None, on=None, signals=None, **options):
     on = on or layers()
-    occupancy = occupancy_of(msgspec.convert({"metadata": {}} | (node or {}), Node), pods)
+    occupancy = build_occupancy(msgspec.convert({"metadata": {}} | (node or {}), Node), pods)
     occupancy = msgspec.structs.replace(occupancy, signals=signals or {})
     sides = (compose([revision(each)], on, LATEST, FACTS) for each in (before or {}, config))
     return review(*sides, FACTS, occupancy, **options)
@@ -91,7 +92,7 @@ def test_text_stays_text_in_the_drop_in(text):
     values = {("providerID",): text, ("featureGates", text): True}
     written = drop_in_text(values, {"name": text})
     assert flatten(read_plain(File("", written.encode()))[0]) == values
-    assert json.loads(drop_in_label(written)) == {"name": text}
+    assert json.loads(read_drop_in_header(written)) == {"name": text}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_text_stays_text_in_the_drop_in(text):
 def test_reservations_are_sized_from_capacity(cpus, gib, cpu, memory):
     for missing in (0, 40960):
         facts = HostFacts(online_cpus=cpus, memory_bytes=gib * GIB - missing)
-        assert (sized_reservation("cpu", facts), sized_reservation("memory", facts)) == (
+        assert (size_reservation("cpu", facts), size_reservation("memory", facts)) == (
             cpu,
             memory,
         )
@@ -275,7 +276,10 @@ def test_a_drain_leaves_daemon_pods():
 
 
 def left_out(config, ask=lambda _: None, on=None):
-    return [".".join(each.field) for each in salvage(flatten(config), on or layers(), LATEST, ask)]
+    return [
+        ".".join(each.field)
+        for each in find_values_to_omit(flatten(config), on or layers(), LATEST, ask)
+    ]
 
 
 def test_an_upgrade_leaves_out_what_the_engine_knows_to_be_fatal():
@@ -309,7 +313,25 @@ def test_a_malformed_list_of_cpus_counts_as_unknown():
         facts = msgspec.structs.replace(FACTS, online_cpus=cpus)
         change = revision({"podsPerCore": 1, "maxPods": 1}, auto_reserve=("cpu",))
         sides = (compose(each, layers(), LATEST, facts) for each in ([], [change]))
-        occupancy = occupancy_of(msgspec.convert({"metadata": {}}, Node), [pod("a"), pod("b")])
+        occupancy = build_occupancy(msgspec.convert({"metadata": {}}, Node), [pod("a"), pod("b")])
         return objections(review(*sides, facts, occupancy))
 
     assert judged("3-x") == judged(None) == [("pod-slots", "b")]
+
+
+@pytest.mark.parametrize(
+    ("config", "requests", "fits"),
+    [
+        ({"maxPods": 2}, {"cpu": "1"}, True),
+        ({"maxPods": 1}, {}, False),
+        ({}, {"cpu": "1001m"}, False),
+        ({"kubeReserved": {"cpu": "2"}}, {"memory": "1Mi"}, True),
+        ({"kubeReserved": {"memory": "7Gi"}}, {"memory": "1Gi"}, False),
+    ],
+)
+def test_one_more_pod_needs_a_slot_and_its_requests(config, requests, fits):
+    node = msgspec.convert({"metadata": {}}, Node)
+    (newcomer,) = build_occupancy(node, [pod("new", requests)]).pods
+    effective = compose([revision(config)], layers(), LATEST, FACTS).effective
+    occupancy = build_occupancy(node, [pod("a", {"cpu": "3"})])
+    assert has_room_for(newcomer, effective, FACTS, occupancy) == fits

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kubedial.engine.facts import HostFacts, NumaNode
 from kubedial.engine.layers import DropInFolder, File, Layers
-from kubedial.engine.reading import HEADER
+from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES, Field, schema_for
 from kubedial.engine.validation import check_fragment, validate

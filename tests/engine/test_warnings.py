@@ -3,10 +3,10 @@ import json
 import pytest
 
 from kubedial.engine.layers import DropInFolder, File, Layers
-from kubedial.engine.reading import HEADER
+from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE
-from kubedial.engine.validation import validate
+from kubedial.engine.validation import check_fragment, validate
 
 # Named like a drop-in, as some distributions do.
 BASE = "/kubelet.conf"
@@ -139,3 +139,33 @@ def test_each_deprecated_flag_is_reported_once():
 )
 def test_other_warnings(config, rule):
     assert [(each.severity, each.rule) for each in findings({}, config)] == [("warning", rule)]
+
+
+def enforced(reservation):
+    enforcement = {"enforceNodeAllocatable": ["system-reserved"], "systemReservedCgroup": "/s"}
+    return {"systemReserved": reservation} | enforcement
+
+
+@pytest.mark.parametrize(
+    ("ruinous", "usual"),
+    [
+        ({"kubeAPIQPS": 1}, {"kubeAPIQPS": 5}),
+        ({"kubeAPIBurst": 1}, {"kubeAPIBurst": 10}),
+        ({"nodeLeaseDurationSeconds": 200}, {"nodeLeaseDurationSeconds": 60}),
+        ({"nodeStatusUpdateFrequency": "10m"}, {"nodeStatusUpdateFrequency": "1m"}),
+        ({"runtimeRequestTimeout": "20ms"}, {"runtimeRequestTimeout": "0s"}),
+        ({"podPidsLimit": 1}, {"podPidsLimit": -1}),
+        ({"containerLogMaxSize": "1Ki"}, {"containerLogMaxSize": "1Mi"}),
+        ({"memoryThrottlingFactor": 1e-05}, {"memoryThrottlingFactor": 0.8}),
+        ({"oomScoreAdj": 1000}, {"oomScoreAdj": -500}),
+        ({"evictionHard": {"pid.available": "90%"}}, {"evictionHard": {"pid.available": "100%"}}),
+        (enforced({"memory": "60Mi"}), {"systemReserved": {"memory": "60Mi"}}),
+    ],
+)
+def test_a_legal_but_ruinous_value_is_named_in_files_and_in_profiles(ruinous, usual):
+    def named(found):
+        return [(each.field[0], each.severity) for each in found if each.rule == "value-ruinous"]
+
+    expected = [(next(iter(ruinous)), "warning")]
+    assert named(findings(ruinous)) == named(check_fragment(ruinous, DEFAULT_RELEASE)) == expected
+    assert named(findings(usual)) == []

@@ -65,6 +65,7 @@ def anything(rng: random.Random, info: types.Type):
             return rng.choice([*_WORDS, longest]) or "x" * (info.min_length or 0)
     choices = {
         types.StrType: ["kubelet"],
+        types.BytesType: [b"", b"\xff\xfe\0", *(each.encode() for each in _FILES)],
         types.IntType: _NUMBERS,
         types.BoolType: [False, True],
         types.DateTimeType: _TIMES,

@@ -10,8 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kubedial.api.core import Node
-from kubedial.api.meta import Condition, ObjectMeta, find_condition
+from kubedial.api.meta import Condition, ManagedFields, ObjectMeta, find_condition
 from kubedial.api.nodeconfig import (
+    STARTUP_TAINT,
     Assignment,
     AssignmentRef,
     NodeConfigStatus,
@@ -21,15 +22,20 @@ from kubedial.api.nodeconfig import (
     TrialStatus,
 )
 from kubedial.api.profile import FINALIZER, KubeletProfile, ProfileStatus
-from kubedial.fleet.members import Fleet, member_of
-from kubedial.fleet.planner import Plan, plan
-from kubedial.fleet.revisions import current_revision
-from kubedial.fleet.steps import duration
+from kubedial.fleet.model.evictions import DrainCheck, Hazard
+from kubedial.fleet.model.nodes import Fleet, build_fleet_node, duration
+from kubedial.fleet.model.revisions import find_current_revision
+from kubedial.fleet.rollout.drains import DrainOrder
+from kubedial.fleet.rollout.planner import Plan, plan
 
 BAD = 666
 """As maxPods, it fails its trial on every simulated node."""
 
 START = datetime(2026, 3, 2, 12, tzinfo=UTC)  # A Monday.
+
+
+def values_in(revisions: Iterable[Revision]) -> dict[str, Any]:
+    return {k: v for each in revisions for k, v in msgspec.json.decode(each.content).items()}
 
 
 @dataclass
@@ -45,6 +51,8 @@ class Agent:
     indifferent: bool = False
     """No assignment alters any of its values."""
     pending_edits: bool = False
+    full: bool = False
+    local_config: str = ""
     shortest_trial: float = 2
 
     active: tuple[Revision, ...] = ()
@@ -58,7 +66,7 @@ class Agent:
 
     @property
     def values(self) -> dict[str, Any]:
-        return {k: v for each in self.active for k, v in msgspec.json.decode(each.content).items()}
+        return values_in(self.active)
 
     def answer(self, config: NodeKubeletConfig, now: datetime) -> NodeConfigStatus:
         assignment = config.spec.assignment
@@ -73,6 +81,7 @@ class Agent:
             error=error,
             trial=self.trial,
             unchanged=self.unchanged,
+            local_config=self.local_config,
             conditions=(
                 Condition(type="KubeletHealthy", status=healthy, reason="Simulated"),
                 Condition(type="Frozen", status="Unknown", reason="AgentPaused" * self.paused),
@@ -105,7 +114,9 @@ class Agent:
         back = assignment.revisions == self.good
         if self.hold and not back and not (self.hold.needs_drain and assignment.drained):
             return self.hold
-        same = self.indifferent or assignment.revisions == self.active
+        same = self.indifferent or values_in(assignment.revisions) == self.values
+        if self.full and assignment.probe and not same:
+            return NodeError(reason="NoRoomForProbe", message="it is full")
         if assignment.parked and not same:
             return NodeError(reason="AwaitingTurn", message="it waits")
         self.active, self.restart_token = assignment.revisions, assignment.restart
@@ -121,13 +132,19 @@ class Agent:
 
     def _end_trial(self) -> str:
         self.trial = None
-        bad = any(f'"maxPods":{BAD}' in each.content for each in self.active)
+        bad = self.values.get("maxPods") == BAD
         verdict = "" if self.active == self.good else "RolledBack" if bad else self.verdict
         if verdict:
             self.active = self.good
         else:
             self.good, self.crashed = self.active, False
         return verdict
+
+
+def stamped(item: Any, now: datetime) -> Any:
+    """As the API server notes a write of the status."""
+    written = (ManagedFields(subresource="status", time=now),)
+    return replace(item, metadata=replace(item.metadata, managed_fields=written))
 
 
 def merged(target: Any, patch: Any) -> Any:
@@ -152,12 +169,17 @@ class World:
         self.history: dict[tuple[str, str], Revision] = {}
         self.pods: dict[str, tuple[str, ...]] = {}
         """By node: pods that a disruption budget protects."""
+        self.hazards: dict[str, tuple[Hazard, ...]] = {}
+        """By node: what a check before its drain finds."""
+        self.busy: dict[str, int] = {}
+        """By node: how many pods it runs."""
+        self._counts: dict[str, int] = {}
         self.settings: dict[str, Any] = {}
         self.peak = 0
         """The most nodes that were ever on trial at once."""
         self.order: list[str] = []
         """The nodes, in the order in which they began trials."""
-        self._draining: list[str] = []
+        self._draining: dict[str, DrainOrder] = {}
         for number in range(1, nodes + 1):
             self.add_node(f"n{number}", labels, age=timedelta(days=30))
 
@@ -173,9 +195,12 @@ class World:
         self.patch_node(name, {"status": {"nodeInfo": {"kubeletVersion": "v1.34.3"}}})
         self.set_ready(name, True)
         self.configs[name] = NodeKubeletConfig(metadata=ObjectMeta(name=name, generation=1))
-        self.agents[name] = Agent(**quirks)
+        self.agents[name] = self.new_agent(**quirks)
         self.answer(name)
         return self.agents[name]
+
+    def new_agent(self, **quirks: Any) -> Agent:
+        return Agent(**quirks)
 
     def remove_node(self, name: str) -> None:
         del self.nodes[name], self.configs[name], self.agents[name]
@@ -184,11 +209,20 @@ class World:
         plain = merged(msgspec.to_builtins(self.nodes[name]), msgspec.to_builtins(patch))
         self.nodes[name] = msgspec.convert(plain, Node)
 
+    def set_release(self, name: str, release: str) -> None:
+        self.patch_node(name, {"status": {"nodeInfo": {"kubeletVersion": f"v{release}.1"}}})
+
+    def taint(self, name: str) -> None:
+        self.patch_node(
+            name, {"spec": {"taints": [{"key": STARTUP_TAINT, "effect": "NoSchedule"}]}}
+        )
+
     def set_ready(self, name: str, ready: bool | str) -> None:
         self.patch_node(name, {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}})
 
     def set_power(self, name: str, on: bool) -> None:
         self.set_ready(name, on or "Unknown")
+        self.nodes[name] = stamped(self.nodes[name], self.now)
         self.agents[name].alive = on
 
     def apply(self, name: str = "p", pods: int | None = None, **spec: Any) -> str:
@@ -199,7 +233,7 @@ class World:
         old = self.profiles.get(name, new)
         metadata = replace(old.metadata, generation=old.metadata.generation + 1)
         self.profiles[name] = replace(old, metadata=metadata, spec=new.spec)
-        return current_revision(new, self.fleet())[0].revision
+        return find_current_revision(new, self.fleet())[0].revision
 
     def annotate(self, annotation: str, value: str | None, name: str = "p") -> None:
         annotations = merged(self.profiles[name].metadata.annotations, {annotation: value})
@@ -218,10 +252,16 @@ class World:
     def fleet(self) -> Fleet:
         return Fleet(
             now=self.now,
-            members={name: member_of(self.nodes[name], self.configs[name]) for name in self.nodes},
+            nodes={
+                name: build_fleet_node(self.nodes[name], self.configs[name]) for name in self.nodes
+            },
             profiles=dict(self.profiles),
             history=dict(self.history),
-            pods_to_evict={name: self.pods.get(name, ()) for name in self._draining},
+            drain_checks={
+                name: DrainCheck(self.pods.get(name, ()), self.hazards.get(name, ()), order.evict)
+                for name, order in self._draining.items()
+            },
+            pod_counts=self._counts,
             **self.settings,
         )
 
@@ -244,7 +284,8 @@ class World:
             self.profiles[name] = replace(self.profiles[name], status=status)
         for name, wanted in landed(decided.finalizers.items()):
             self._edit_metadata(name, finalizers=(FINALIZER,) * wanted)
-        looked = self._draining != decided.drains
+        looked = self._draining != decided.drains or bool(decided.pods_to_count)
+        self._counts |= {name: self.busy.get(name, 0) for name in decided.pods_to_count}
         self._draining = decided.drains
         parts = (decided.specs, decided.node_patches, decided.revisions, decided.finalizers)
         return sum(map(len, parts)) + len(decided.statuses) + looked
@@ -255,7 +296,8 @@ class World:
         if not agent.alive:
             return False
         trials = len(agent.tried)
-        self.configs[name] = replace(config, status=agent.answer(config, self.now))
+        if (status := agent.answer(config, self.now)) != config.status:
+            self.configs[name] = replace(stamped(config, self.now), status=status)
         self.order += [name] * (len(agent.tried) - trials)
         self.peak = max(self.peak, len(self.on_trial))
         return self.configs[name] != config

@@ -8,10 +8,10 @@ from kubedial.api.core import ConfigMap
 from kubedial.api.meta import find_condition
 from kubedial.api.nodeconfig import AssignmentRef, NodeConfigStatus
 from kubedial.api.profile import KubeletProfile
-from kubedial.fleet.configmaps import SourceError
-from kubedial.fleet.forecast import Forecaster
-from kubedial.fleet.goals import goals_of
-from kubedial.fleet.revisions import revision_of
+from kubedial.fleet.model.configmaps import SourceError
+from kubedial.fleet.model.revisions import build_revision
+from kubedial.fleet.rollout.targets import build_targets
+from kubedial.fleet.views.node_forecast import Forecaster
 from tests.fleet.simulation import BAD, World
 
 REF = {"namespace": "ns", "name": "c", "kubeletConfigKey": "k"}
@@ -25,7 +25,7 @@ def config_maps(name="c", version="1", binary=None, **data):
 
 def revision(maps, **spec):
     spec = {"nodeSelector": {}, "configMap": REF} | spec
-    return revision_of(
+    return build_revision(
         msgspec.convert({"metadata": {"name": "p"}, "spec": spec}, KubeletProfile), maps
     )
 
@@ -46,7 +46,7 @@ def test_a_revision_follows_content_files_and_mode_and_nothing_else():
         revision(config_maps(k="maxPods: 5", f="a"), mode="Replace"),
     )
     assert len({first.key, *(each.key for each in others)}) == 6
-    assert [each.files_folder == first.files_folder for each in others[:2]] == [True, False]
+    assert [each.files_directory == first.files_directory for each in others[:2]] == [True, False]
 
 
 def test_the_zeros_that_kubeadm_writes_set_nothing():
@@ -112,7 +112,8 @@ def test_a_failure_is_remembered_while_the_config_map_is_unreadable():
 )
 def test_what_no_node_could_run_reaches_none(text, version, files, words):
     world = World(2)
-    world.patch_node("n2", {"status": {"nodeInfo": {"kubeletVersion": version}}})
+    for name in world.nodes:
+        world.patch_node(name, {"status": {"nodeInfo": {"kubeletVersion": version}}})
     world.settings["config_maps"] = config_maps(k=text, **files)
     world.apply(configMap=REF, mode="Replace")
     condition = ready(world)
@@ -131,6 +132,9 @@ def test_alike_nodes_that_kept_different_variants_get_forecasts_of_their_own():
         status = NodeConfigStatus(active=AssignmentRef.of([both.as_variant(variant)]))
         world.configs[name] = msgspec.structs.replace(world.configs[name], status=status)
     fleet = world.fleet()
-    forecaster, (goal,) = Forecaster(dict.fromkeys(fleet.members, report()), ()), goals_of(fleet)
-    forecasts = [forecaster.forecast(goal, each, [both], []) for each in fleet.members.values()]
+    forecaster, (target,) = (
+        Forecaster(dict.fromkeys(fleet.nodes, report()), ()),
+        build_targets(fleet),
+    )
+    forecasts = [forecaster.forecast(target, each, [both], []) for each in fleet.nodes.values()]
     assert [each.changes[0].before for each in forecasts] == [131, 132]

@@ -17,8 +17,8 @@ from kubedial.api.nodeconfig import (
     UnappliedValue,
 )
 from kubedial.api.profile import RETRY, UNDO
-from kubedial.fleet import history
-from kubedial.fleet.planner import plan
+from kubedial.fleet.model import history
+from kubedial.fleet.rollout.planner import plan
 from tests.fleet.simulation import BAD, World
 
 
@@ -56,7 +56,7 @@ def test_a_revision_promoted_just_as_it_is_superseded_is_known_to_be_there() -> 
     world.now += timedelta(minutes=10)
     while world.carry_out(plan(world.fleet())):
         pass
-    assert world.run(601).configs["n1"].spec.steps[0].role == "Canary"
+    assert world.run(601).configs["n1"].spec.steps[0].role == "Batch"
     assert [each[0].content for each in world.agents["n1"].tried[1:]] == [
         f'{{"maxPods":{pods}}}' for pods in (201, BAD, 200)
     ]
@@ -101,7 +101,9 @@ def test_max_failures_lets_some_nodes_fail_after_the_canary(allowed: int, update
 
 
 @pytest.mark.parametrize("verdict", ["Inconclusive", "NodeFault", "SomethingNew"])
-def test_no_verdict_condemns_nothing_and_spreads_nothing_until_a_retry(verdict: str) -> None:
+def test_an_inconclusive_node_neither_fails_nor_spreads_the_change_until_a_retry(
+    verdict: str,
+) -> None:
     world = World(3)
     world.agents["n1"].verdict = verdict
     revision = world.apply(pods=200)
@@ -172,7 +174,7 @@ def test_equal_priorities_that_disagree_change_nothing_and_both_say_so() -> None
     assert world.run().running(201) == ["n2"]
 
 
-def test_retain_lets_go_at_once_and_a_recreated_profile_takes_over() -> None:
+def test_retain_deletes_at_once_and_a_recreated_profile_takes_over() -> None:
     world = World(3)
     world.apply(pods=200, deletionPolicy="Retain")
     world.run().delete()
@@ -184,7 +186,7 @@ def test_retain_lets_go_at_once_and_a_recreated_profile_takes_over() -> None:
 
 def test_deleting_the_crd_or_the_namespace_changes_no_node() -> None:
     world = running(2, 200)
-    world.settings["dismantled"] = True
+    world.settings["being_uninstalled"] = True
     world.delete()
     assert (world.run().profiles, world.order) == ({}, [])
 
@@ -196,6 +198,19 @@ def test_a_deletion_leaves_its_removal_for_a_node_that_is_down() -> None:
     assert (world.run().profiles, world.running(200)) == ({}, ["n2"])
     world.set_power("n2", True)
     assert world.run().running(200) == []
+
+
+def test_a_removal_that_is_held_is_not_lost_to_another_profiles_change() -> None:
+    world = running(2, 200)
+    world.set_power("n2", False)
+    world.delete()
+    world.run().agents["n2"].paused = True
+    world.set_power("n2", True)
+    world.apply("other", config={"podPidsLimit": 5})
+    world.run().agents["n2"].paused = False
+    world.agents["n2"].pending_edits = True
+    world.run().agents["n2"].pending_edits = False
+    assert world.run().agents["n2"].values == {"podPidsLimit": 5}
 
 
 def on_trial_for_another_profile() -> World:
@@ -304,7 +319,7 @@ def test_history_is_pruned_but_never_while_referred_to() -> None:
     for pods in range(101, 113):
         world.apply(pods=pods)
         world.run()
-    stored = history.by_profile(map(StoredRevision.of, world.history.values(), range(13)))
-    assert [each.revision for each in history.expired(stored, world.fleet())] == [1, 2]
+    stored = history.group_by_profile(map(StoredRevision.of, world.history.values(), range(13)))
+    assert [each.revision for each in history.find_expired(stored, world.fleet())] == [1, 2]
     recreate_configs(world)
-    assert history.expired(stored, world.fleet()) == []
+    assert history.find_expired(stored, world.fleet()) == []

@@ -8,12 +8,15 @@ import pytest
 
 from kubedial.api.core import Node
 from kubedial.api.profile import KubeletProfile
+from kubedial.convert import import_nodes, import_profiles, upgrade
+from kubedial.convert.kubeadm_rewrite import KUBEADM_CONFIG_MAP, predict_rewrite
 from kubedial.engine import DropInFolder, File, Layers, Release, diff
 from kubedial.engine.kubeadm.writing import KUBEADM_FILE
-from kubedial.engine.reading import HEADER
-from kubedial.fleet import importing, upgrade
-from kubedial.fleet.kubelets import KUBEADM_CONFIG_MAP, Kubelet, from_configz
-from kubedial.fleet.revisions import rejections, revision_of
+from kubedial.engine.loading.config_file import HEADER
+from kubedial.fleet.model.configz_layers import infer_layers
+from kubedial.fleet.model.reported_config import NodeKubelet
+from kubedial.fleet.model.revisions import build_revision
+from kubedial.fleet.model.validation import find_rejections
 
 CHOICES = [
     {"maxPods": 50},
@@ -41,11 +44,11 @@ def file(path, config):
 
 def kubelet(name, config, minor=34, flags=(), **labels):
     layers = Layers(config=file(KUBEADM_FILE, config), drop_ins=DropInFolder("/d"), flags=flags)
-    return Kubelet(node(name, **labels), Release(1, minor), layers)
+    return NodeKubelet(node(name, **labels), Release(1, minor), layers)
 
 
 def applied(subject, proposals):
-    profiles = [msgspec.convert(each.manifest(), KubeletProfile) for each in proposals]
+    profiles = [msgspec.convert(each.build_manifest(), KubeletProfile) for each in proposals]
     selecting = [
         each
         for each in sorted(profiles, key=lambda each: each.spec.priority)
@@ -55,13 +58,20 @@ def applied(subject, proposals):
             and each.spec.node_selector.matches(subject.node.metadata.labels)
         )
     ]
-    assert not [f for p in selecting for f in rejections(p, revision_of(p), [subject.release])]
-    return subject._replace(active=tuple(map(revision_of, selecting)))
+    assert not [
+        f for p in selecting for f in find_rejections(p, build_revision(p), [subject.release])
+    ]
+    return subject._replace(active=tuple(map(build_revision, selecting)))
 
 
 def imported(kubelets, unread=()):
-    values = {each.name: importing.values_of_node(each).values for each in kubelets}
-    return importing.factor("p", [*(each.node for each in kubelets), *unread], values)
+    nodes = [*(each.node for each in kubelets), *unread]
+    return import_nodes.import_cluster("p", nodes, kubelets, {}).proposals
+
+
+def without_agent(subject):
+    layers = infer_layers(subject.load().values, subject.release)
+    return NodeKubelet(subject.node, subject.release, layers, is_reported=False)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -78,15 +88,12 @@ def test_applying_an_import_changes_nothing_on_any_node(seed):
         )
         for n in range(5)
     ]
-    seen = [
-        chance.choice([each, from_configz(each.node, each.release, each.effective().values)])
-        for each in kubelets
-    ]
+    seen = [chance.choice([each, without_agent(each)]) for each in kubelets]
     proposals = imported(seen)
     assert proposals
     for each in kubelets:
-        after = applied(each, proposals).composed()
-        assert (diff(each.effective(), after.effective), after.unapplied) == ((), ())
+        after = applied(each, proposals).compose()
+        assert (diff(each.load(), after.effective), after.unapplied) == ((), ())
 
 
 def test_values_are_split_into_shared_pool_and_node():
@@ -100,7 +107,7 @@ def test_values_are_split_into_shared_pool_and_node():
     ]
     others = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["down"]}
     address = {"address": "10.0.0.1"}
-    assert {p.name: p.manifest()["spec"] for p in imported(kubelets, [node("down")])} == {
+    assert {p.name: p.build_manifest()["spec"] for p in imported(kubelets, [node("down")])} == {
         "p": {
             "nodeSelector": {"matchExpressions": [others]},
             "priority": -30,
@@ -119,26 +126,26 @@ def test_values_are_split_into_shared_pool_and_node():
 def test_adoption_keeps_additions_and_removals_through_a_rewrite():
     cluster = {"cgroupDriver": "systemd", "maxPods": 50, "kubeReserved": {"cpu": "1"}}
     config_map = file(KUBEADM_CONFIG_MAP, cluster)
-    written = kubelet("a", cluster).rewritten(config_map).effective().values
+    written = predict_rewrite(kubelet("a", cluster), config_map).load().values
     own = {k: v for k, v in written.items() if k != "kubeReserved"} | {"maxPods": 110}
     subject = kubelet("a", own)
 
     def lost(subject):
-        issues = upgrade.issues_of_node(subject, Release(1, 35), config_map)
+        issues = upgrade.find_node_issues(subject, Release(1, 35), config_map)
         return [issue.field for issue in issues if issue.outcome == "Lost"]
 
-    held, rest = importing.particular_to(subject, config_map)
-    assert (held, rest) == ({("kubeReserved", "cpu"): None, ("maxPods",): 110}, [])
+    (held,), notes, _ = import_nodes.import_node("p", subject, config_map)
+    assert (held.values, notes) == ({("kubeReserved", "cpu"): None, ("maxPods",): 110}, [])
     assert lost(subject) == ["kubeReserved.cpu", "maxPods"]
-    adopted = applied(subject, [importing.for_nodes("p", ["a"], held)])
+    adopted = applied(subject, [held])
     assert lost(adopted) == []
     upgraded = kubelet("a", written)._replace(active=adopted.active)
-    assert importing.particular_to(upgraded, config_map).values == held
+    assert import_nodes.import_node("p", upgraded, config_map).proposals == [held]
 
 
 def test_a_break_names_the_layer_to_edit_and_groups_its_nodes():
     gate = {"featureGates": {"SizeMemoryBackedVolumes": True}}
-    by_profile = importing.Proposal(
+    by_profile = import_profiles.Proposal(
         "old", {"nodeSelector": {}}, {(*gate, *gate["featureGates"]): True}
     )
     kubelets = [
@@ -147,13 +154,12 @@ def test_a_break_names_the_layer_to_edit_and_groups_its_nodes():
         kubelet("c", gate),
         kubelet("d", {}, flags=("--feature-gates=SizeMemoryBackedVolumes=true",)),
     ]
-    issues = {each.name: upgrade.issues_of_node(each, Release(1, 35), None) for each in kubelets}
-    issues["e"] = upgrade.issues_of_node(
-        kubelet("e", {}), Release(1, 35), file(KUBEADM_CONFIG_MAP, gate)
-    )
-    breaks = [g for g in upgrade.grouped(issues) if g.issue.outcome == "Breaks"]
+    issues = upgrade.check_nodes(kubelets, {}, None, None, []).issues
+    config_map = file(KUBEADM_CONFIG_MAP, gate)
+    issues |= upgrade.check_nodes([kubelet("e", {})], {}, None, config_map, []).issues
+    breaks = [each for each in issues if each.outcome == "Breaks"]
     removal = "Remove featureGates.SizeMemoryBackedVolumes."
-    assert [(g.nodes, g.issue.place.partition(" (")[0], g.issue.fix) for g in breaks] == [
+    assert [(issues[each], each.place.partition(" (")[0], each.fix) for each in breaks] == [
         (["a", "b"], "profile old", removal),
         (["c"], f"{KUBEADM_FILE}:5", removal),
         (["d"], "the kubelet's flags", "Remove SizeMemoryBackedVolumes from --feature-gates."),
@@ -163,12 +169,14 @@ def test_a_break_names_the_layer_to_edit_and_groups_its_nodes():
 
 def test_profiles_that_come_or_go_with_the_release_are_named():
     def bounded(name, versions, node="a"):
-        return importing.Proposal(name, {"nodeNames": [node], "kubeletVersions": versions}, {})
+        return import_profiles.Proposal(
+            name, {"nodeNames": [node], "kubeletVersions": versions}, {}
+        )
 
     has = [bounded("old", "<1.35"), bounded("both", ">=1.33")]
     every = [*has, bounded("new", ">=1.35"), bounded("elsewhere", ">=1.35", node="b")]
-    profiles = [msgspec.convert(each.manifest(), KubeletProfile) for each in every]
-    found = upgrade.changes_of_selection(applied(kubelet("a", {}), has), Release(1, 35), profiles)
+    profiles = [msgspec.convert(each.build_manifest(), KubeletProfile) for each in every]
+    found = upgrade.find_selection_changes(applied(kubelet("a", {}), has), Release(1, 35), profiles)
     assert [issue.message.partition(" a node")[0] for issue in found] == [
         "profile old will be taken off",
         "profile new will be rolled out to",
@@ -176,7 +184,9 @@ def test_profiles_that_come_or_go_with_the_release_are_named():
 
 
 def test_names_that_had_to_change_stay_valid_and_apart():
-    names = [importing.object_name("p", text) for text in ("a-b", "a.b", "A_b", "x" * 99, "x" * 98)]
+    names = [
+        import_profiles.build_name("p", text) for text in ("a-b", "a.b", "A_b", "x" * 99, "x" * 98)
+    ]
     assert names[0] == "p-a-b"
     assert len(set(names)) == len(names)
     assert all(len(name) <= 63 and name.replace("-", "").isalnum() for name in names)

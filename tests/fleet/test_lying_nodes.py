@@ -11,12 +11,12 @@ from benchmarks import simulated
 from kubedial.api.meta import ObjectMeta
 from kubedial.api.nodeconfig import NodeConfigSpec, TrialStatus
 from kubedial.api.profile import ProfileStatus
-from kubedial.api.report import NodeKubeletReport, ReportedFile, ReportedFolder
+from kubedial.api.report import NodeKubeletReport, ReportedDirectory, ReportedFile
 from kubedial.controller.metrics import Metrics
-from kubedial.fleet.forecast import Forecaster, Outcome
-from kubedial.fleet.overview import overview_of
-from kubedial.fleet.planner import plan
-from kubedial.fleet.preview import preview
+from kubedial.fleet.rollout.planner import plan
+from kubedial.fleet.views.node_forecast import Forecaster, Outcome
+from kubedial.fleet.views.node_rows import build_node_row
+from kubedial.fleet.views.plan_preview import preview
 from tests.fleet.lies import BOMB, HEADER, claiming, lying_report, lying_status
 from tests.fleet.simulation import World
 
@@ -70,7 +70,7 @@ def test_no_lie_reaches_beyond_the_liars_own_profiles(seed):
             for each in writes.values():
                 assert msgspec.json.decode(msgspec.json.encode(each), type=model) == each
         world.carry_out(decided)
-        overview_of(world.fleet().members["liar"], world.fleet())
+        build_node_row(world.fleet().nodes["liar"], world.fleet())
         assert given(world, "liar") | given(world, "neighbour") <= {"p"}
         assert given(world, "n1") == {"vault"}
         for name in world.nodes.keys() - {"liar"}:
@@ -90,7 +90,7 @@ def test_claiming_a_revision_does_not_get_a_copy_of_it():
     assert world.ready("vault").status == "True"
 
 
-def test_nor_does_claiming_what_a_deleted_profile_has_left_behind():
+def test_claiming_what_a_deleted_profile_has_left_behind_gets_no_copy():
     world = two_pools()
     claim = claiming(*world.history)
     del world.profiles["vault"]
@@ -127,12 +127,13 @@ def test_a_node_that_cannot_be_written_to_gives_up_its_turn():
     assert "liar: its NodeKubeletConfig cannot be written" in world.ready().message
 
 
+@pytest.mark.slow
 def test_no_report_keeps_plan_from_answering_for_the_other_nodes():
     rng, world = random.Random(0), two_pools()
     config = {"maxPods": 150, "kubeReserved": {"pid": "9"}}
     world.apply("p", config=config, autoReserve=["cpu", "memory"], **OURS)
     seen = set()
-    for _ in range(60):
+    for _ in range(150):
         forecaster = Forecaster({"liar": lying_report(rng), "neighbour": simulated.report(0)}, ())
         (shown,) = preview(world.fleet(), [world.profiles["p"]], forecaster)
         outcomes = {name: group.outcome for group in shown.groups for name in group.nodes}
@@ -154,7 +155,7 @@ def test_no_report_keeps_plan_from_answering_for_the_other_nodes():
 def test_a_report_that_would_take_long_to_load_is_not_read(texts):
     files = tuple(ReportedFile(path=f"/d/{n}.conf", text=HEADER + t) for n, t in enumerate(texts))
     honest = simulated.report(0)
-    layers = replace(honest.layers, drop_ins=ReportedFolder(path="/d", files=files))
+    layers = replace(honest.layers, drop_ins=ReportedDirectory(path="/d", files=files))
     stored = {"metadata": ObjectMeta(), "status": replace(honest, layers=layers)}
     read = msgspec.json.decode(msgspec.json.encode(stored), type=NodeKubeletReport).status
     assert (read.layers, read.problem[:10]) == (None, "its report")

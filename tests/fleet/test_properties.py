@@ -7,9 +7,9 @@ import pytest
 
 from kubedial.api.nodeconfig import FREEZE_ANNOTATION, NodeError
 from kubedial.api.profile import APPROVE, PAUSE, RESTART, RETRY, UNDO
-from kubedial.fleet.planner import plan
-from kubedial.fleet.revisions import revision_of
-from kubedial.fleet.selection import resolve_limit
+from kubedial.fleet.model.revisions import build_revision
+from kubedial.fleet.model.selection import resolve_limit
+from kubedial.fleet.rollout.planner import plan
 from tests.fleet.simulation import BAD, World
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
@@ -40,7 +40,7 @@ def random_edit(world: World, rng: random.Random, name: str, bad: float, **rollo
 def random_request(world: World, rng: random.Random) -> None:
     if world.profiles:
         name = rng.choice(sorted(world.profiles))
-        value = f"{revision_of(world.profiles[name]).revision}/{rng.random()}"
+        value = f"{build_revision(world.profiles[name]).revision}/{rng.random()}"
         annotation = rng.choice([PAUSE, APPROVE, UNDO, RETRY, RESTART])
         world.annotate(annotation, rng.choice([value, value, None]), name)
 
@@ -163,14 +163,14 @@ def test_whatever_has_happened_it_converges_and_then_writes_nothing(seed: int) -
             world.annotate(annotation, None, name)
     world.run(120)
     for name, profile in list(world.profiles.items()):
-        world.annotate(RETRY, f"{revision_of(profile).revision}/last", name)
+        world.annotate(RETRY, f"{build_revision(profile).revision}/last", name)
     world.run()
 
     assert not any(profile.metadata.deletion_timestamp for profile in world.profiles.values())
     assert all("Ready" in world.conditions(name) for name in world.profiles)
     for name, node in world.nodes.items():
         expected = [
-            revision_of(profile)
+            build_revision(profile)
             for _, profile in sorted(world.profiles.items())
             if profile.spec.node_selector.matches(node.metadata.labels)
         ]

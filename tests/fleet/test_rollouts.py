@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from kubedial.api.nodeconfig import FREEZE_ANNOTATION, STARTUP_TAINT, NodeError
 from kubedial.api.profile import APPROVE, PAUSE, RESTART, RETRY
-from kubedial.fleet.marks import CORDONED, SCALE_DOWN_DISABLED
-from kubedial.fleet.planner import MAX_STANDING_HOLDS
+from kubedial.fleet.rollout.node_patches import CORDONED, SCALE_DOWN_DISABLED
+from kubedial.fleet.rollout.spec_rules import MAX_ASSIGNED_HOLDS
+from kubedial.fleet.views.doctor import diagnose
+from kubedial.fleet.views.node_rows import build_node_row
 from tests.fleet.simulation import BAD, World
 
 SOAK = 600
@@ -189,7 +191,7 @@ def test_held_nodes_block_nobody_and_cannot_all_start_at_once() -> None:
     assert world.run(3 * SOAK).running(200) == ["n8", "n9"]
     assert [(each.reason, each.count) for each in world.status().problems] == [("PodsAtRisk", 25)]
     parked = [each for each in world.configs.values() if each.status.state == "Held"]
-    assert len(parked) == MAX_STANDING_HOLDS
+    assert len(parked) == MAX_ASSIGNED_HOLDS
     assert world.ready().reason == "NodesHeld"
     for agent in held:
         agent.hold = None
@@ -244,6 +246,12 @@ def test_frozen_nodes_are_told_and_passed_over() -> None:
     assert world.run().order == ["n3"]
     assert [config.spec.frozen for config in world.configs.values()] == [True, False, False]
     assert world.status().nodes.held == 2
+    fleet = world.fleet()
+    rows = [build_node_row(fleet.nodes[name], fleet) for name in ("n1", "n2")]
+    assert [(row.state, row.error and row.error.reason) for row in rows] == [
+        ("Frozen", None),
+        ("Frozen", "AgentPaused"),
+    ]
 
 
 def test_a_frozen_fleet_neither_moves_nor_completes() -> None:
@@ -301,7 +309,7 @@ def test_old_nodes_whose_agents_come_late_are_not_new() -> None:
     assert world.run().peak == 1
 
 
-def test_the_autoscaler_is_kept_from_a_node_on_trial_and_its_owners_word_is_kept() -> None:
+def test_the_autoscaler_is_kept_from_a_node_on_trial_and_an_earlier_annotation_returns() -> None:
     world = World(3)
     theirs = {"n1": {}, "n2": {SCALE_DOWN_DISABLED: "true"}, "n3": {SCALE_DOWN_DISABLED: "false"}}
     for name, annotations in theirs.items():
@@ -349,3 +357,41 @@ def test_an_agent_that_is_installed_again_waits_for_its_turn() -> None:
     world.configs["n1"] = replace(config, status=replace(config.status, state="Uninstalled"))
     assert world.settle().configs["n1"].spec.assignment is None
     assert world.status().problems[0].state == "NoAgent"
+
+
+def test_only_canaries_are_asked_for_a_probe():
+    world = World(3)
+    world.apply(pods=150)
+    world.run()
+    asked = [config.spec.assignment.probe for config in world.configs.values()]
+    assert (world.order[0], asked) == ("n1", [True, False, False])
+
+
+def test_a_node_that_is_too_full_for_a_probe_follows_another_canary():
+    world = World(3)
+    world.agents["n1"].full = True
+    world.apply(pods=150)
+    world.run(1900)
+    assert (world.order[0], world.running(150)) == ("n2", ["n1", "n2", "n3"])
+
+
+@pytest.mark.parametrize("reason", ["DrainTimedOut", "ValueMasked", "ServingCertificatePending"])
+def test_whatever_needs_a_person_stalls_the_profile_and_blocks_in_doctor(reason):
+    world, error = World(1), NodeError(reason=reason, message="it needs you")
+    world.agents["n1"].hold = None if reason == "ServingCertificatePending" else error
+    world.apply(pods=200)
+    config = world.settle().configs["n1"]
+    world.agents["n1"].alive = False
+    world.configs["n1"] = replace(config, status=replace(config.status, error=error))
+    assert ("Stalled" in world.settle().conditions(), world.ready().message[-12:]) == (
+        True,
+        "it needs you",
+    )
+    assert [(d.state, d.cause) for d in diagnose(world.fleet(), "p", [])] == [("blocked", reason)]
+
+
+def test_a_hold_that_ends_by_itself_does_not_stall_the_profile():
+    world = World(1)
+    world.agents["n1"].hold = NodeError(reason="NodeUnhealthy", message="not Ready yet")
+    world.apply(pods=200)
+    assert world.settle().conditions() == {"Reconciling"}

@@ -3,7 +3,7 @@ import pytest
 
 from kubedial.api.core import Node
 from kubedial.api.nodeconfig import NodeKubeletConfig
-from kubedial.api.running import speaks_for
+from kubedial.api.running import has_current_status
 
 
 @pytest.mark.parametrize(
@@ -19,4 +19,4 @@ def test_only_the_agent_of_this_very_node_is_believed(state, owner, speaks):
     owners = [{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": owner}]
     config = {"metadata": {"ownerReferences": owners}, "status": {"state": state}}
     node = msgspec.convert({"metadata": {"uid": "now"}}, Node)
-    assert speaks_for(msgspec.convert(config, NodeKubeletConfig), node) is speaks
+    assert has_current_status(msgspec.convert(config, NodeKubeletConfig), node) is speaks

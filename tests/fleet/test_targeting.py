@@ -4,14 +4,16 @@ import msgspec
 import pytest
 
 from kubedial.api.profile import KubeletProfile, VersionRange, Window
-from kubedial.fleet.revisions import disagreements, revision_of
-from kubedial.fleet.selection import in_range, resolve_limit
-from kubedial.fleet.windows import closed_until
+from kubedial.fleet.model.revisions import build_revision, find_disagreements
+from kubedial.fleet.model.selection import is_in_range, resolve_limit
+from kubedial.fleet.model.windows import find_next_opening
 from tests.fleet.simulation import World
 
 
 def revision(**spec: object):
-    return revision_of(msgspec.convert({"metadata": {"name": "p"}, "spec": spec}, KubeletProfile))
+    return build_revision(
+        msgspec.convert({"metadata": {"name": "p"}, "spec": spec}, KubeletProfile)
+    )
 
 
 @pytest.mark.parametrize(
@@ -28,7 +30,7 @@ def revision(**spec: object):
     ],
 )
 def test_version_ranges(version: str, bounds: str, fits: bool | None) -> None:
-    assert in_range(version, msgspec.convert(bounds, VersionRange)) is fits
+    assert is_in_range(version, msgspec.convert(bounds, VersionRange)) is fits
 
 
 def test_a_node_follows_its_own_kubelet_version_and_keeps_what_it_has_without_one() -> None:
@@ -73,7 +75,11 @@ def test_only_what_reaches_a_node_makes_a_new_revision() -> None:
 )
 def test_disagreements(other: dict, fields: tuple[str, ...]) -> None:
     one = revision(config={"kubeReserved": {"cpu": "1"}})
-    assert disagreements(one, revision(**other)) == disagreements(revision(**other), one) == fields
+    assert (
+        find_disagreements(one, revision(**other))
+        == find_disagreements(revision(**other), one)
+        == fields
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,4 +96,4 @@ def test_a_window_runs_over_midnight_on_local_time(now: str, opens: str | None) 
         return datetime.fromisoformat(f"2026-{text}").replace(tzinfo=UTC)
 
     window = Window(days=("Sat",), start="22:00", end="04:00", time_zone="Europe/Berlin")
-    assert closed_until([window], utc(now)) == (opens and utc(opens))
+    assert find_next_opening([window], utc(now)) == (opens and utc(opens))

@@ -1,6 +1,6 @@
-from kubedial.kube.events import Event, Subject, Throttle
+from kubedial.kube.events import Event, InvolvedObject, Throttle
 
-NODE = Subject("v1", "Node", "n", "n")
+NODE = InvolvedObject("v1", "Node", "n", "n")
 
 
 def test_an_event_is_not_repeated_within_ten_minutes():

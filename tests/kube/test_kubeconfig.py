@@ -1,13 +1,14 @@
+import base64
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 
 from kubedial.kube.credentials import Credentials
 from kubedial.kube.errors import KubeconfigError
-from kubedial.kube.kubeconfig import load_kubeconfig
-from kubedial.kube.proxies import proxy_from_environment
+from kubedial.kube.kubeconfig import load_kubeconfig, proxy_from_environment
 
 
 def write(path, name="a", user=None, current=True):
@@ -70,6 +71,28 @@ def test_a_token_file_is_read_again_when_it_is_replaced(tmp_path):
         (tmp_path / "next").replace(tmp_path / "token")
         assert credentials.current().token == token
         assert credentials.current() is credentials.current()
+
+
+@pytest.mark.parametrize("inline", [(), ("key",), ("certificate", "key")], ids=str)
+def test_a_client_certificate_loads_from_files_or_inline_only_with_its_own_key(tmp_path, inline):
+    for name in ("own", "other"):
+        command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a"
+        files = f"-keyout {name}.key -out {name}.certificate"
+        subprocess.run(f"{command} {files}".split(), cwd=tmp_path, check=True, capture_output=True)
+
+    def load(**names):
+        user = {}
+        for part, name in names.items():
+            if part in inline:
+                content = (tmp_path / f"{name}.{part}").read_bytes()
+                user[f"client-{part}-data"] = base64.b64encode(content).decode()
+            else:
+                user[f"client-{part}"] = f"{name}.{part}"
+        return Credentials(load_kubeconfig(write(tmp_path / "c", user=user))).current()
+
+    assert load(certificate="own", key="own").token == ""
+    with pytest.raises(KubeconfigError, match="not a readable PEM pair"):
+        load(certificate="own", key="other")
 
 
 def plugin(tmp_path, script):

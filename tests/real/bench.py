@@ -1,18 +1,19 @@
-"""One real node with its agent, and the test in the controller's place."""
+"""One real node with its agent. The test writes its assignments, as the controller would."""
 
 import contextlib
 import json
 
 import msgspec
 
-from kubedial.agent.state import digest_of
+from kubedial.agent.decide.state import compute_digest
 from kubedial.api.nodeconfig import NODE_CONFIGS, Assignment, NodeConfigStatus, Revision
 from sandbox import IMAGE, Sandbox, SandboxError, product, wait_for
 
 
 def is_settled(status):
     # On a busy machine, a kubelet that has just started may be NotReady for some seconds.
-    just_started = status.state == "Held" and status.error.reason == "NodeUnhealthy"
+    passing = ("NodeUnhealthy", "KubeletStarting")
+    just_started = status.state == "Held" and status.error.reason in passing
     return status.state not in ("Trial", "RollingBack") and not just_started
 
 
@@ -33,9 +34,9 @@ class Bench:
         self._generation = 0
 
     def assign(self, config, soak="0s", **options):
-        """None is the local configuration. Returns the assignment's name."""
+        """Assign `config`, or the local configuration for None. Return the assignment's name."""
         content = json.dumps(config)
-        revision = Revision(profile="test", revision=digest_of(content), content=content)
+        revision = Revision(profile="test", revision=compute_digest(content), content=content)
         revisions = () if config is None else (revision,)
         assignment = Assignment(revisions=revisions, soak=soak, **options)
         self.write_spec({"assignment": assignment})
@@ -53,7 +54,7 @@ class Bench:
         shown = self.node.run("kubedial", "agent", "status", "-o", "json").stdout
         return msgspec.json.decode(shown, type=NodeConfigStatus)
 
-    def wait(self, condition, what, timeout=60):
+    def wait(self, condition, what, timeout=180):
         def answer():
             status = self.status
             return status.observed_generation >= self._generation and condition(status) and status
@@ -66,13 +67,13 @@ class Bench:
             ).stdout
             raise AssertionError(f"{error}\n{self.status}\n{log}") from None
 
-    def reach(self, state, reason=None, timeout=60):
+    def reach(self, state, reason=None, timeout=180):
         def there(status):
             return status.state == state and reason in (None, status.error and status.error.reason)
 
         return self.wait(there, f"{state} {reason or ''}", timeout)
 
-    def outcome(self, config, timeout=60, **options):
+    def outcome(self, config, timeout=180, **options):
         self.assign(config, **options)
         return self.wait(is_settled, "an outcome", timeout)
 
@@ -88,10 +89,11 @@ class Bench:
         return self.cluster.configz("n1")
 
     def run_id(self):
-        return product.kubelet_run(self.node)
+        return product.read_kubelet_run(self.node)
 
     @contextlib.contextmanager
     def untouched(self):
+        """Check that the kubelet is not restarted in the block."""
         before = self.run_id()
         yield
         assert self.run_id() == before, "the kubelet was restarted"
@@ -101,7 +103,7 @@ class Bench:
         self.configz()
 
     def pod(self, name, container=None, **spec):
-        """Returns once it is Ready."""
+        """Create a pod, and wait until it is Ready."""
         spec = {"nodeName": "n1", "terminationGracePeriodSeconds": 1} | spec
         spec["containers"] = [{"name": "main", "image": IMAGE} | (container or {})]
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
@@ -110,3 +112,29 @@ class Bench:
 
     def delete_pods(self, *names):
         self.cluster.kubectl("delete", "pod", *(names or ["--all"]))
+
+    def capacity(self):
+        node = json.loads(self.cluster.kubectl("get", "node", "n1", "-o", "json"))
+        return node["status"]["capacity"]
+
+    def all_memory_but(self, mebibytes):
+        """Return a configuration that leaves the pods this much memory."""
+        total = int(self.capacity()["memory"].removesuffix("Ki"))
+        eviction_threshold = 100
+        return {"kubeReserved": {"memory": f"{total - (mebibytes + eviction_threshold) * 1024}Ki"}}
+
+    def check_held(self, config, rule, pods, **options):
+        """Assign `config`, check that `rule` holds it for these pods, and return the status."""
+        before = product.list_containers(self.cluster)
+        with self.untouched():
+            status = self.outcome(config, **options)
+        assert (status.state, status.error.rule) == ("Held", rule)
+        assert status.error.pods == tuple(f"default/{name}" for name in pods)
+        assert product.list_containers(self.cluster) == before
+        return status
+
+    def reset(self):
+        """Bring the node to its local configuration and no pods, and return the bench."""
+        self.delete_pods()
+        self.promote(None)
+        return self

@@ -11,7 +11,7 @@ import h2.config
 import h2.connection
 import h2.events
 
-from kubedial.agent.grpc import Channel
+from kubedial.agent.node.grpc import Channel
 
 FOLDER = Path("/var/lib/kubelet/device-plugins")
 SOCKET = FOLDER / "widgets.sock"

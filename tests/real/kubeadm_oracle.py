@@ -10,7 +10,7 @@ from kubedial.engine.documents import read_plain
 from kubedial.engine.kubeadm import PATCH_SUFFIXES
 from kubedial.engine.kubeadm.writing import write_config
 from kubedial.engine.layers import File
-from kubedial.engine.reading import HEADER
+from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.release import Release
 from kubedial.engine.schema import schema_for
 from kubedial.sources.files import read_drop_ins, read_file

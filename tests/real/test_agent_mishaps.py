@@ -5,6 +5,7 @@ import pytest
 from kubedial.api.meta import find_condition
 from sandbox import product, wait_for
 from tests.real.bench import single_node
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -13,18 +14,11 @@ FOLDERS = ("/var/lib/kubedial", "/etc/kubernetes/kubelet.conf.d")
 CERTIFICATE = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 
-@pytest.fixture(scope="module")
-def shared():
-    with single_node("test-mishaps", "1.32") as bench:
-        bench.cluster.run_pods(per_node=1)
-        yield bench
-
-
-@pytest.fixture
-def bench(shared):
-    yield shared
-    # So that one failure does not become many.
-    shared.node.run("rm", "-f", "/run/broken", *(f"{each}/filler" for each in FOLDERS))
+@shared_fixture
+def bench():
+    with single_node("test-mishaps", "1.32") as made:
+        made.cluster.run_pods(per_node=1)
+        yield made
 
 
 def reboot(bench):
@@ -37,7 +31,7 @@ def agent_pid(bench):
 
 
 def test_a_power_cut_during_a_good_change_only_delays_it(bench):
-    bench.assign({"maxPods": 150}, soak=LONG)
+    bench.assign({"maxPods": 149}, soak=LONG)
     bench.soaking()
     # So that the kubelet's first start fails, as it may after any reboot.
     wait = "until systemctl show -P Result kubelet | grep -q exit; do sleep 0.1; done"
@@ -54,14 +48,14 @@ def test_a_power_cut_during_a_good_change_only_delays_it(bench):
         "Failed with result 'exit-code'"
         in bench.node.run("journalctl", "-b", "-u", "kubelet").stdout
     )
-    bench.promote({"maxPods": 150})
-    assert bench.configz()["maxPods"] == 150
+    bench.promote({"maxPods": 149})
+    assert bench.configz()["maxPods"] == 149
 
 
 def test_a_power_cut_during_a_bad_change_is_survived_without_the_api_server(bench):
     good = bench.promote({"maxPods": 150}).active
     refuse = "if mkdir /var/lib/tried; then exec sleep 1d; fi; echo no 123; exit 1"
-    product.before_start(bench.node, "maxPods: 123", refuse)
+    product.add_start_hook(bench.node, "maxPods: 123", refuse)
     bench.assign({"maxPods": 123})
     wait_for(lambda: not bench.node.run("ls", "/var/lib/tried", check=False).returncode, "a try")
     bench.node.cut_link()
@@ -177,17 +171,22 @@ def test_a_corrupt_store_is_reported_and_rebuilt(bench, damage):
         assert intact(bench.promote({"maxPods": 176, "port": 10250}))
 
 
+def remount(node, command):
+    """Run `command` for each of the agent's directories as $d, and keep what is in them."""
+    each = f"cp -a $d /was; {command}; cp -a /was/. $d; rm -r /was"
+    # The fallback keeps its script open for up to a second after a promotion.
+    node.run("systemctl", "stop", "kubedial-agent", "kubedial-fallback")
+    node.run("sh", "-ec", f"for d in {' '.join(FOLDERS)}; do {each}; done")
+    node.run("systemctl", "start", "kubedial-agent")
+
+
 def test_a_full_disk_holds_a_change_but_not_an_undo(bench):
     bench.promote({"maxPods": 176})
     folders = " ".join(FOLDERS)
-    shrink = "cp -a $d /was; mount -t tmpfs -o size=256k tmpfs $d; cp -a /was/. $d; rm -r /was"
     fill = f"for d in {folders}; do cat /dev/zero > $d/filler; done 2> /dev/null; true"
     empty = f"for d in {folders}; do rm $d/filler; done"
-    bench.node.run("systemctl", "stop", "kubedial-agent")
-    bench.node.run(
-        "sh", "-ec", f"for d in {folders}; do {shrink}; done; systemctl start kubedial-agent"
-    )
-    product.before_start(bench.node, "maxPods: 124", f"{fill}; exit 1")
+    remount(bench.node, "mount -t tmpfs -o size=256k tmpfs $d")
+    product.add_start_hook(bench.node, "maxPods: 124", f"{fill}; exit 1")
 
     bench.node.run("sh", "-c", fill)
     with bench.untouched():
@@ -198,6 +197,7 @@ def test_a_full_disk_holds_a_change_but_not_an_undo(bench):
     assert bench.configz()["maxPods"] == 176
     bench.node.run("sh", "-c", empty)
     bench.promote({"maxPods": 177})
+    remount(bench.node, "umount $d; find $d -mindepth 1 -delete")
 
 
 def test_the_agent_follows_the_rotation_of_the_kubelets_certificate(bench):
@@ -206,7 +206,7 @@ def test_the_agent_follows_the_rotation_of_the_kubelets_certificate(bench):
 
     # The first certificate is for another user, so the agent works only if it takes up the next.
     real, pid = certificate().strip(), agent_pid(bench)
-    pki = bench.cluster.folder / "pki"
+    pki = bench.cluster.directory / "pki"
     stranger = (pki / "apiserver-kubelet-client.crt", pki / "apiserver-kubelet-client.key")
     bench.node.write("/var/lib/kubelet/pki/other.pem", "".join(p.read_text() for p in stranger))
     bench.node.run("ln", "-sf", "other.pem", CERTIFICATE)
@@ -219,9 +219,8 @@ def test_the_agent_follows_the_rotation_of_the_kubelets_certificate(bench):
 
 
 def test_a_crash_is_seen_even_if_systemd_restarts_the_kubelet_at_once(bench):
-    bench.node.write(
-        "/etc/systemd/system/kubelet.service.d/40-fast.conf", "[Service]\nRestartSec=0\n"
-    )
+    fast = "/etc/systemd/system/kubelet.service.d/40-fast.conf"
+    bench.node.write(fast, "[Service]\nRestartSec=0\n")
     bench.node.run("systemctl", "daemon-reload")
     bench.assign({"maxPods": 179}, soak=LONG)
     bench.soaking()
@@ -230,8 +229,10 @@ def test_a_crash_is_seen_even_if_systemd_restarts_the_kubelet_at_once(bench):
     pid = agent_pid(bench)
     bench.node.run("sh", "-c", f"kill -STOP {pid}; {crash}; {again}; kill -CONT {pid}")
     bench.reach("RolledBack", "KubeletCrashed")
+    bench.node.run("sh", "-c", f"rm {fast}; systemctl daemon-reload")
 
 
+@pytest.mark.spoils_cluster
 def test_uninstalling_under_a_stopped_kubelet_leaves_one_that_can_start(bench):
     bench.delete_pods()
     bench.promote({"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "1"}}, drained=True)

@@ -1,14 +1,18 @@
 """What the agent does with each kind of assignment, and with what others do to its node."""
 
+import base64
 import itertools
 
 import pytest
 
 from kubedial.api.meta import find_condition
 from kubedial.api.nodeconfig import NODE_CONFIGS
-from kubedial.engine.policy import POLICY_FILE
+from kubedial.api.report import NODE_REPORTS
+from kubedial.engine import Release, validate
+from kubedial.engine.change.policy import POLICY_FILE
 from sandbox import product, wait_for
 from tests.real.bench import single_node
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -17,7 +21,7 @@ CONFIG_FILE = "/var/lib/kubelet/config.yaml"
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def shared():
     with single_node("test-transitions", "1.33") as bench:
         bench.cluster.run_pods()
@@ -26,11 +30,11 @@ def shared():
 
 @pytest.fixture
 def bench(shared):
-    pods = product.containers(shared.cluster)
-    yield shared
+    pods = product.list_containers(shared.cluster)
     shared.node.run("rm", "-f", POLICY_FILE)
     shared.promote(None)
-    assert product.containers(shared.cluster) == pods
+    yield shared
+    assert product.list_containers(shared.cluster) == pods
 
 
 def every_transition():
@@ -103,7 +107,7 @@ def test_the_binary_refuses_what_the_engine_was_told_to_let_through(bench):
 
 
 def test_a_late_crash_is_undone_with_the_kubelets_own_words(bench):
-    overridden = ("capacity-exceeded", "pod-memory-use")
+    overridden = ("capacity-exceeded", "pod-memory-use", "no-room-for-pods")
     status = bench.outcome({"kubeReserved": {"memory": "100Ti"}}, acknowledge=overridden)
     assert status.state == "RolledBack"
     assert "invalid Node Allocatable configuration" in status.error.message
@@ -176,6 +180,36 @@ def test_other_peoples_edits_wait_for_a_restart_that_is_asked_for(bench):
     bench.promote(None, restart="2")
 
 
+def test_validate_on_the_host_is_for_the_release_of_its_kubelet(bench):
+    for more, release in (((), "1.33"), (("--kubelet-version=1.34",), "1.34")):
+        shown = bench.node.run("kubedial", "validate", "--host", "--config", CONFIG_FILE, *more)
+        assert f"passes for kubelet {release}" in shown.stdout
+
+
+@pytest.mark.parametrize(("encoding", "starts"), [("latin-1", False), ("utf-16", True)])
+def test_a_report_keeps_the_kubelets_verdict_on_an_encoding(bench, encoding, starts):
+    content = f"{HEADER}# café\nstaticPodURLHeader: {{A: [s3cr3t]}}\n".encode(encoding)
+    path = "/etc/kubernetes/kubelet.conf.d/10-encoded.conf"
+
+    def reported():
+        layers = bench.client.find(NODE_REPORTS, "n1").status.layers.layers()
+        return layers.drop_ins.files and layers
+
+    bench.node.run("sh", "-c", f"base64 -d > {path}", input=base64.b64encode(content).decode())
+    try:
+        layers = wait_for(reported, "a report of the file")
+        assert b"s3cr3t" not in layers.drop_ins.files[0].content.replace(b"\0", b"")
+        errors = [f.rule for f in validate(layers, Release(1, 33)) if f.severity == "error"]
+        assert errors == ([] if starts else ["file-encoding"])
+        # A kubelet takes its lock file once it has loaded everything.
+        flags = (f"--config={CONFIG_FILE}", f"--config-dir={layers.drop_ins.path}")
+        said = bench.node.run("kubelet", *flags, "--lock-file=/proc/none/lock", check=False)
+        assert ("unable to acquire file lock" in said.stderr) == starts, said.stderr
+    finally:
+        bench.node.run("rm", path)
+        wait_for(lambda: not reported(), "a report without the file")
+
+
 def test_a_kubelet_that_was_started_on_a_tampered_file_is_not_shown_as_running_ours(bench):
     bench.promote({"maxPods": 150})
     bench.node.run("kubedial", "agent", "pause")
@@ -195,7 +229,7 @@ def test_a_secret_reaches_the_kubelet_and_nothing_else(bench):
     product.allow(bench.node, *secret)
     bench.promote(secret)
     assert bench.configz()["staticPodURLHeader"] == secret["staticPodURLHeader"]
-    product.before_start(bench.node, "maxPods: 124", f"grep hunter2 {product.DROP_IN}; exit 1")
+    product.add_start_hook(bench.node, "maxPods: 124", f"grep hunter2 {product.DROP_IN}; exit 1")
     status = bench.outcome(secret | {"maxPods": 124})
     assert "REDACTED" in status.error.message
     report = bench.cluster.kubectl("get", "nodekubeletreports", "-A", "-o", "yaml")
@@ -214,7 +248,7 @@ def test_a_secret_reaches_the_kubelet_and_nothing_else(bench):
     ],
 )
 def test_no_acknowledgement_overrides_the_nodes_policy(bench, config, field):
-    overrides = ("", "PolicyForbids", "field-wrong-case", "pod-static-source")
+    overrides = ("PolicyForbids", "field-wrong-case", "pod-static-source")
     with bench.untouched():
         status = bench.outcome(config, acknowledge=overrides)
     assert (status.state, status.error.reason) == ("Refused", "PolicyForbids")
@@ -240,7 +274,7 @@ def test_the_policy_is_followed_through_its_edits(bench):
         bench.node.run("chmod", "666", POLICY_FILE)
         status = bench.outcome({"readOnlyPort": 10255, "maxPods": 150})
     assert (status.state, status.error.reason) == ("Held", "PolicyInvalid")
-    assert f"others than root can write to {POLICY_FILE}" in status.error.message
+    assert f"users other than root can write to {POLICY_FILE}" in status.error.message
     bench.node.run("rm", POLICY_FILE)
     bench.reach("Promoted")
 
@@ -254,6 +288,16 @@ def test_a_paused_agent_waits_until_it_is_resumed(bench):
     bench.reach("Promoted")
 
 
+def test_deleting_the_nodes_object_restarts_nothing(shared):
+    name = shared.promote({"maxPods": 150}).active.name
+    with shared.untouched():
+        shared.client.delete(NODE_CONFIGS, "n1")
+        shared.client.create(NODE_CONFIGS, {"metadata": {"name": "n1"}})
+        status = wait_for(lambda: shared.status.state and shared.status, "a status")
+    assert (status.state, status.active.name) == ("Promoted", name)
+
+
+@pytest.mark.spoils_cluster
 def test_an_upgrade_leaves_out_only_the_value_that_it_cannot_take(bench):
     config = {"maxPods": 150, "featureGates": {"PodDisruptionConditions": True}}
     bench.promote(config)
@@ -263,12 +307,3 @@ def test_an_upgrade_leaves_out_only_the_value_that_it_cannot_take(bench):
     assert bench.configz()["maxPods"] == 150
     assert bench.promote(config | {"maxPods": 160}).unapplied == status.unapplied
     assert bench.outcome({"featureGates": {"ElasticIndexedJob": True}}).state == "Refused"
-
-
-def test_deleting_the_nodes_object_restarts_nothing(shared):
-    name = shared.promote({"maxPods": 150}).active.name
-    with shared.untouched():
-        shared.client.delete(NODE_CONFIGS, "n1")
-        shared.client.create(NODE_CONFIGS, {"metadata": {"name": "n1"}})
-        status = wait_for(lambda: shared.status.state and shared.status, "a status")
-    assert (status.state, status.active.name) == ("Promoted", name)

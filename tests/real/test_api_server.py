@@ -5,22 +5,32 @@ import subprocess
 
 import pytest
 
-from kubedial.api.core import LEASES
+from kubedial.api.core import CONFIG_MAPS, LEASES
 from kubedial.api.profile import PROFILES
-from kubedial.api.reading import profile_problems
+from kubedial.api.profile_reader import profile_problems
 from kubedial.kube import errors
-from kubedial.kube.mirror import Mirror
+from kubedial.kube.client import build_path
+from kubedial.kube.informer import Informer
 from sandbox import Sandbox, product, wait_for
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
 GOOD = product.profile("p", {"maxPods": 150})
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("test-api-server") as cluster:
+        cluster.has_crds = False
         yield cluster
+
+
+@pytest.fixture
+def crds(cluster):
+    if not cluster.has_crds:
+        product.install_crds(cluster)
+        cluster.has_crds = True
 
 
 def check_refusal(done, status, *words):
@@ -30,18 +40,19 @@ def check_refusal(done, status, *words):
         assert word in done.stderr
 
 
-@pytest.mark.parametrize("command", [["status"], ["apply", "--yes", "-f", "-"], ["controller"]])
-def test_a_cluster_that_cannot_be_used_is_explained(cluster, tmp_path, command):
-    def run(kubeconfig):
-        argv = ["kubedial", *command, f"--kubeconfig={kubeconfig}"]
-        return cluster.run(*argv, input=GOOD, check=False, timeout=30)
+@pytest.mark.fresh_cluster
+def test_a_cluster_that_cannot_be_used_is_explained(cluster, tmp_path):
+    def check(kubeconfig, *words):
+        for command in (["status"], ["apply", "--yes", "-f", "-"], ["controller"]):
+            argv = ["kubedial", *command, f"--kubeconfig={kubeconfig}"]
+            check_refusal(cluster.run(*argv, input=GOOD, check=False, timeout=30), 2, *words)
 
-    check_refusal(run(cluster.kubeconfig), 2, "CRDs are not installed", "kubedial manifests")
-    check_refusal(run(tmp_path / "none"), 2, "no kubeconfig at")
+    check(cluster.kubeconfig, "CRDs are not installed", "kubedial manifests")
+    check(tmp_path / "none", "no kubeconfig at")
     config = json.loads(cluster.kubectl("config", "view", "--raw", "-o", "json"))
     config["clusters"][0]["cluster"]["server"] = "https://127.0.0.1:1"
     (tmp_path / "closed").write_text(json.dumps(config))
-    check_refusal(run(tmp_path / "closed"), 2, "cannot reach the API server at https://127.0.0.1:1")
+    check(tmp_path / "closed", "cannot reach the API server at https://127.0.0.1:1")
 
 
 @pytest.mark.parametrize(
@@ -68,9 +79,8 @@ def test_a_cluster_that_cannot_be_used_is_explained(cluster, tmp_path, command):
         ({"rolout": {}}, False),
     ],
 )
+@pytest.mark.usefixtures("crds")
 def test_a_file_is_judged_as_the_api_server_judges_it(cluster, spec, valid):
-    if not cluster.kubectl("get", "crd"):
-        product.install_crds(cluster)
     document = json.loads(GOOD)
     document["spec"] |= spec
     argv = ("kubectl", "apply", "--dry-run=server", "-f-")
@@ -78,6 +88,7 @@ def test_a_file_is_judged_as_the_api_server_judges_it(cluster, spec, valid):
     assert (done.returncode == 0, not profile_problems(document)) == (valid, valid), done.stderr
 
 
+@pytest.mark.usefixtures("crds")
 def test_one_malformed_profile_keeps_the_whole_file_from_being_applied(cluster):
     header = "apiVersion: kubedial.io/v1beta1\nkind: KubeletProfile\n"
     bad = header + "metadata: {name: q}\nspec:\n  nodeSelectr: {}\n"
@@ -88,6 +99,7 @@ def test_one_malformed_profile_keeps_the_whole_file_from_being_applied(cluster):
     assert product.connect(cluster).list(PROFILES).items == []
 
 
+@pytest.mark.usefixtures("crds")
 def test_failures_arrive_as_our_own_errors(cluster):
     client, leases = product.connect(cluster), LEASES.within("default")
     assert client.find(PROFILES, "none") is None
@@ -98,25 +110,34 @@ def test_failures_arrive_as_our_own_errors(cluster):
         client.create(leases, {"metadata": {"name": "Not A Name"}})
 
 
-def test_a_mirror_outlives_a_restart_of_the_api_server(cluster):
+def test_the_server_behaves_as_the_scripted_one_is_told_to(cluster):
+    client, maps = product.connect(cluster), CONFIG_MAPS.within("kube-node-lease")
+    # Above 128 KiB, the reply is compressed.
+    client.create(maps, {"metadata": {"name": "large"}, "data": {"text": "x" * 200_000}})
+    assert len(client.get(maps, "large").data["text"]) == 200_000
+    future = str(int(client.list(maps).version) + 10**6)
+    assert list(client.watch(maps, future, 1, 30)) == []
+    with pytest.raises(errors.ExpiredError, match="Too large resource version"):
+        client.request("GET", build_path(maps, resourceVersion=future))
+
+
+def test_an_informer_outlives_a_restart_of_the_api_server(cluster):
     client, leases = product.connect(cluster), LEASES.within("kube-public")
-    mirror = Mirror(client, leases, lambda _: None)
-    mirror.start()
+    informer = Informer(client, leases, lambda _: None)
+    informer.start()
     client.create(leases, {"metadata": {"name": "before"}})
-    wait_for(lambda: mirror.get("before"), "an event")
+    wait_for(lambda: informer.get("before"), "an event")
     cluster.stop_api_server()
-    wait_for(lambda: mirror.error, "the outage to be noticed")
-    assert mirror.get("before")
+    wait_for(lambda: informer.error, "the outage to be noticed")
+    assert informer.get("before")
     cluster.start_api_server()
     cluster.kubectl("delete", "lease", "before", "--namespace=kube-public")
-    wait_for(lambda: not mirror.snapshot() and not mirror.error, "the deletion")
-    mirror.stop()
+    wait_for(lambda: not informer.snapshot() and not informer.error, "the deletion")
+    informer.stop()
 
 
-def test_installing_needs_root(cluster):
-    script = (
-        "import os; import kubedial.cli.agent as a, kubedial.cli as c; os.setuid(65534); c.main()"
-    )
+def test_installing_needs_root():
+    script = "import os, kubedial.cli.commands.agent; os.setuid(65534); kubedial.cli.main()"
     done = subprocess.run(
         [product.PYTHON, "-c", script, "agent", "install"],
         capture_output=True,
@@ -154,6 +175,8 @@ def test_an_install_that_cannot_work_changes_nothing(cluster):
     check_install_fails("no kubelet")
 
 
+@pytest.mark.usefixtures("crds")
+@pytest.mark.spoils_cluster
 def test_a_plain_unit_under_another_node_name_keeps_all_of_its_flags(cluster):
     node = cluster.boot_node("host")
     login = (f"--token={cluster.join_token}", "--discovery-token-unsafe-skip-ca-verification")
@@ -173,3 +196,7 @@ def test_a_plain_unit_under_another_node_name_keeps_all_of_its_flags(cluster):
     cluster.kubectl("apply", "-f-", input=text)
     cluster.kubectl("wait", "--for=condition=Ready", "kubeletprofile/p", "--timeout=90s")
     assert cluster.configz("alias") == before | {"registryBurst": 11}
+
+    cluster.kubectl("delete", "node", "alias")
+    says = ("systemctl", "show", "--property=StatusText", "kubedial-agent")
+    wait_for(lambda: "has no Node alias" in node.run(*says).stdout, "the agent to say so")

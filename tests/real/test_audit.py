@@ -1,4 +1,4 @@
-"""The audit on real kubelets of two releases, and the ways into a real API server. In order."""
+"""The audit on real kubelets of two releases, and the ways into a real API server."""
 
 import base64
 import contextlib
@@ -19,16 +19,18 @@ from benchmarks import kubelets
 from kubedial.cli import main
 from sandbox import Sandbox, product, wait_for
 from tests.docs import manual
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
 CONFIG = "/var/lib/kubelet/config.yaml"
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("audit-test") as cluster:
         cluster.add_nodes("new", "old", releases={"old": "1.30"})
+        cluster.configz("new"), cluster.configz("old")  # Both kubelets answer.
         yield cluster
 
 
@@ -60,9 +62,9 @@ def signing_in(cluster, path, user=None, **server):
     return path
 
 
+@pytest.mark.fresh_cluster
 def test_with_nothing_installed_it_finds_one_edited_node_and_its_field(cluster):
-    cluster.configz("new"), cluster.configz("old")
-    saved = str(cluster.folder / "before.json")
+    saved = str(cluster.directory / "before.json")
     before = audit(cluster, "--save", saved)
     assert [group["nodes"] for group in before["groups"]] == [["new", "old"]]
     assert "kubeadm-differs" not in {each["rule"] for each in before["findings"]}
@@ -187,8 +189,24 @@ def test_a_kubelet_that_refuses_hides_or_is_down_is_told_apart(cluster):
         wait_for(lambda reason=reason: unread(cluster) == {reason: ["old"]}, reason)
     old.run("systemctl", "stop", "kubelet")
     assert unread(cluster) == {"Unreachable": ["old"]}
+    old.write(CONFIG, original)
+    old.run("systemctl", "start", "kubelet")
+    wait_for(lambda: not unread(cluster), "the kubelet to be read again")
 
 
+def test_the_benchmarks_kubelets_answer_through_the_api_server(cluster):
+    kubelets.start(cluster, 20)
+    kubelets.register(cluster, range(20))
+    groups = audit(cluster, "-l=pool")["groups"]
+    assert [(g["label"], len(g["nodes"])) for g in groups] == [
+        ("pool=general", 15),
+        ("pool=dense", 4),
+        (None, 1),
+    ]
+    cluster.kubectl("delete", "nodes", "-l=pool", "--wait=false")
+
+
+@pytest.mark.spoils_cluster
 def test_doctor_and_watch_follow_an_agent_in_and_its_report_then_stands_in(cluster):
     def causes():
         found = json.loads(kubedial(cluster, "doctor", "--node=new", "-o=json").stdout)
@@ -219,7 +237,7 @@ def test_doctor_and_watch_follow_an_agent_in_and_its_report_then_stands_in(clust
     running = audit(cluster, only_new)
     (configuration,) = running["configurations"].values()
     assert configuration["origins"]["staticPodURLHeader.A"] == {"profile p": 1}
-    assert CONFIG in str(configuration["origins"]["maxPods"])
+    assert CONFIG in str(configuration["origins"]["clusterDomain"])
     assert "hunter2" in str(cluster.configz("new"))
     assert "hunter2" not in kubedial(cluster, "audit", "-o=html").output
 
@@ -227,14 +245,3 @@ def test_doctor_and_watch_follow_an_agent_in_and_its_report_then_stands_in(clust
     down = audit(cluster, only_new)
     assert (down["nodes"][0]["source"], down["unread"][0]["nodes"]) == ("report", ["new"])
     assert down["configurations"] == running["configurations"]
-
-
-def test_the_benchmarks_kubelets_answer_through_the_api_server(cluster):
-    kubelets.start(cluster, 20)
-    kubelets.register(cluster, range(20))
-    groups = audit(cluster, "-l=pool")["groups"]
-    assert [(g["label"], len(g["nodes"])) for g in groups] == [
-        ("pool=general", 15),
-        ("pool=dense", 4),
-        (None, 1),
-    ]

@@ -1,4 +1,4 @@
-"""ConfigMaps as sources, on real nodes of two releases. The order matters."""
+"""ConfigMaps as sources, on real nodes of two releases."""
 
 import json
 
@@ -8,6 +8,7 @@ from kubedial.api.core import CONFIG_MAPS
 from kubedial.api.meta import find_condition
 from kubedial.api.profile import PROFILES
 from sandbox import IMAGE, Sandbox, product, wait_for
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -15,7 +16,7 @@ HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfigu
 IN_KUBE_SYSTEM = CONFIG_MAPS.within("kube-system")
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("test-config-maps") as cluster:
         cluster.add_nodes("new", "old", releases={"old": "1.33"})
@@ -28,8 +29,7 @@ def cluster():
 
 @pytest.fixture(autouse=True)
 def without_profiles(cluster):
-    yield
-    cluster.kubectl("delete", "kubeletprofiles", "--all")
+    product.delete_profiles(cluster)
 
 
 def put(cluster, name, config, **files):
@@ -84,7 +84,7 @@ def test_a_config_map_is_followed_through_its_edits_and_its_faults(cluster):
         *("kube-system", "mine", config_map.metadata.uid, "kubelet"),
     )
 
-    revision, kubelet = ready(cluster, "Promoted").revision, product.kubelet_run(node)
+    revision, kubelet = ready(cluster, "Promoted").revision, product.read_kubelet_run(node)
     cluster.kubectl("label", "configmap", "mine", "-n", "kube-system", "team=a")
     put(cluster, "mine", "maxPods: [")
     ready(cluster, "SourceUnavailable", "kube-system/mine, key kubelet, line")
@@ -93,7 +93,7 @@ def test_a_config_map_is_followed_through_its_edits_and_its_faults(cluster):
     cluster.client.patch(IN_KUBE_SYSTEM, "mine", {"data": {"other": None}})
     put(cluster, "mine", {"maxPods": 160})
     assert ready(cluster, "Promoted").revision == revision
-    assert product.kubelet_run(node) == kubelet
+    assert product.read_kubelet_run(node) == kubelet
     who = ("--as=system:node:new", "--as-group=system:nodes", "-n", "kube-system")
     assert cluster.kubectl("auth", "can-i", "get", "configmap/mine", *who, check=False)[:2] == "no"
 
@@ -115,7 +115,7 @@ def test_a_sibling_file_is_in_use_and_is_rolled_back(cluster):
         promoted_from(cluster, "new", put(cluster, "dns", {"resolvConf": "resolv.conf"}, **files))
     assert name_server("before") == "127.0.0.2"
 
-    product.before_start(node, "maxPods: 123", "exit 1")
+    product.add_start_hook(node, "maxPods: 123", "exit 1")
     files = {"resolv.conf": "nameserver 127.0.0.3\n"}
     put(cluster, "dns", {"resolvConf": "./resolv.conf", "maxPods": 123}, **files)
     ready(cluster, "Failed")
@@ -213,7 +213,7 @@ def test_each_node_gets_the_config_map_of_its_own_release(cluster):
 
     old.swap_kubelet("1.32")
     ready(cluster, "NodesHeld", "old: there is no ConfigMap kube-system/kubelet-config-1.32")
-    said = wait_for(lambda: product.node_status(cluster.client, "old").unapplied, "the node's word")
+    said = wait_for(lambda: product.node_status(cluster.client, "old").unapplied, "its status")
     assert (said[0].rule, cluster.configz("old")["maxPods"]) == ("no-config-for-release", 134)
 
 

@@ -17,13 +17,14 @@ from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import NODE_CONFIGS, STARTUP_TAINT
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
-from kubedial.fleet.marks import CORDONED
-from kubedial.kube.mirror import Mirror
+from kubedial.fleet.rollout.node_patches import CORDONED
+from kubedial.kube.informer import Informer
 from sandbox import Sandbox, product
 from sandbox.node import Node
 from sandbox.waiting import wait_for
 from tests.controller.harness import Installation, manifest
 from tests.docs import manual
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -41,7 +42,7 @@ print(connection.getresponse().status)
 """
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def fleet() -> Iterator[Installation]:
     with Sandbox("fleet-real") as cluster, ThreadPoolExecutor() as pool:
         installing = pool.submit(Installation, cluster)
@@ -78,14 +79,14 @@ def trials_at_once(fleet: Installation) -> Iterator[set[int]]:
     listed = threading.Event()
 
     def count(_: str) -> None:
-        seen.add(sum(bool(config.status.trial) for config in mirror.snapshot().values()))
+        seen.add(sum(bool(config.status.trial) for config in informer.snapshot().values()))
         listed.set()
 
-    mirror = Mirror(fleet.client, NODE_CONFIGS, count)
-    mirror.start()
+    informer = Informer(fleet.client, NODE_CONFIGS, count)
+    informer.start()
     assert listed.wait(30)
     yield seen
-    mirror.stop()
+    informer.stop()
 
 
 def follow(fleet: Installation, folder: Path, page: list[manual.Block]) -> None:
@@ -102,17 +103,19 @@ def follow(fleet: Installation, folder: Path, page: list[manual.Block]) -> None:
     assert not wrong, "\n".join(wrong)
 
 
+@pytest.mark.fresh_cluster
 def test_the_first_rollout_goes_as_the_manual_shows(fleet: Installation, tmp_path: Path) -> None:
-    before, containers = starts(fleet), product.containers(fleet.cluster)
+    before, containers = starts(fleet), product.list_containers(fleet.cluster)
     page = manual.blocks("yaml", "console", pages=[manual.ROOT / "docs/first-rollout.md"])
     follow(fleet, tmp_path, page)
     assert (since(before, fleet), values(fleet, "containerLogMaxSize")) == ([2] * 4, ["10Mi"] * 4)
-    assert product.containers(fleet.cluster) == containers
+    assert product.list_containers(fleet.cluster) == containers
 
 
 def test_a_node_is_diagnosed_and_recovered_as_the_manual_shows(
     fleet: Installation, tmp_path: Path
 ) -> None:
+    product.delete_profiles(fleet.cluster)
     page, node = [manual.ROOT / "docs/troubleshooting.md"], fleet.cluster.node("n1")
     fleet.apply("gpu", 60)
     fleet.await_state("gpu", "NoNodesSelected")
@@ -120,8 +123,8 @@ def test_a_node_is_diagnosed_and_recovered_as_the_manual_shows(
     fleet.cluster.kubectl("label", "node", "n1", "pool=gpu")
     fleet.await_state("gpu", "Promoted")
 
-    scripts = (block.text for block in manual.blocks("sh", pages=page))
-    recover, validate, resume = (text for text in scripts if text.startswith("kubedial"))
+    scripts = manual.section(manual.ROOT / "docs/tasks/stuck-rollout.md", "Recovery by hand", "sh")
+    recover, validate, resume = (block.text for block in scripts)
     node.run("sh", "-ec", recover)
     wait_for(lambda: fleet.cluster.configz("n1")["maxPods"] == 110, "the local configuration")
     assert "passes" in node.run("sh", "-ec", validate).stdout
@@ -153,9 +156,8 @@ def test_a_nodes_credentials_reach_its_own_status_and_nothing_else(fleet: Instal
         smuggled = {"metadata": metadata | {"ownerReferences": None}, "spec": {"frozen": True}}
         assert ask("PATCH", f"{every}/n1/status", smuggled) == 200
         after = fleet.client.get(kind, "n1")
-        assert replace(after.metadata, resource_version="") == replace(
-            before.metadata, resource_version=""
-        )
+        by_the_server = {"resource_version": "", "managed_fields": ()}
+        assert replace(after.metadata, **by_the_server) == replace(before.metadata, **by_the_server)
     assert not fleet.config("n1").spec.frozen
     for url in (
         f"{ours}/kubeletprofiles",
@@ -172,6 +174,7 @@ def test_an_agents_metrics_stay_on_loopback(fleet: Installation) -> None:
 
 
 def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Installation) -> None:
+    product.delete_profiles(fleet.cluster)
     before, rollout = starts(fleet), {"maxUnavailable": 2}
     with trials_at_once(fleet) as seen:
         fleet.kubectl_apply(
@@ -179,7 +182,7 @@ def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Insta
             manifest("pids", config={"podPidsLimit": 4096}, rollout=rollout, **EVERY_NODE),
         )
         wait_for(
-            lambda: fleet.config("n3").spec.assignment.revisions,
+            lambda: any(step.role == "Batch" for n in NAMES for step in fleet.config(n).spec.steps),
             "the rollouts to pass their canaries",
         )
         fleet.controller.kill()
@@ -192,6 +195,9 @@ def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Insta
 
 
 def test_a_recreated_object_adopts_what_runs_without_a_restart(fleet: Installation) -> None:
+    if not product.has_profile(fleet.cluster, "dense"):
+        fleet.apply("dense", 140, nodeNames=["n2"])
+        fleet.await_state("dense", "Promoted")
     before, active = starts(fleet), fleet.config("n2").status.active
     fleet.client.delete(NODE_CONFIGS, "n2")
 
@@ -206,8 +212,9 @@ def test_a_recreated_object_adopts_what_runs_without_a_restart(fleet: Installati
 
 def test_a_bad_change_disturbs_one_of_four(fleet: Installation) -> None:
     for node in fleet.cluster.nodes:
-        product.before_start(node, "maxPods: 66", "exit 1")
+        product.add_start_hook(node, "maxPods: 66", "exit 1")
     before, known = starts(fleet), values(fleet, "maxPods")
+    containers = product.list_containers(fleet.cluster)
     bad = manifest("bad", 66, priority=9, rollout={"maxUnavailable": 4}, **EVERY_NODE)
     result = fleet.kubedial("apply", "--yes", "-f", "-", stdin=json.dumps(bad))
     assert result.returncode == 1
@@ -216,29 +223,30 @@ def test_a_bad_change_disturbs_one_of_four(fleet: Installation) -> None:
     assert fleet.config("n1").status.state == "RolledBack"
     fleet.cluster.kubectl("delete", "kp", "bad")
     assert since(before, fleet) == [1, 0, 0, 0]
-    assert [pod.status.phase for pod in fleet.client.list(PODS).items] == ["Running"] * 4
+    assert product.list_containers(fleet.cluster) == containers
 
 
 def test_a_drain_blocked_by_a_disruption_budget_holds_the_node(fleet: Installation) -> None:
     (guarded,) = fleet.cluster.run_pods(1, ["n2"], app="db")
     fleet.cluster.kubectl("create", "pdb", "db", "--selector=app=db", "--min-available=1")
     config = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
-    fleet.apply("pinned", config=config, nodeNames=["n2"], rollout={"drain": {"timeout": "4s"}})
-    wait_for(lambda: fleet.client.get(NODES, "n2").spec.unschedulable, "the cordon")
-    assert f"default/{guarded}" in fleet.await_state("pinned", "NodesHeld").message
-    wait_for(lambda: not fleet.client.get(NODES, "n2").spec.unschedulable, "the cordon to go")
+    fleet.apply("pinned", config=config, nodeNames=["n2"], rollout={"drain": {}})
+    message = fleet.await_state("pinned", "NodesHeld").message
+    assert f"default/{guarded}" in message
+    assert "budget default/db" in message
+    assert not fleet.client.get(NODES, "n2").spec.unschedulable
     assert fleet.client.get(PODS.within("default"), guarded).ready
     assert fleet.cluster.configz("n2")["cpuManagerPolicy"] == "none"
 
     fleet.cluster.kubectl("delete", "pdb", "db")
-    fleet.apply("pinned", config=config, nodeNames=["n2"], rollout={"drain": {}})
-    fleet.kubedial("rollout", "retry", "pinned", "--no-wait")
+    fleet.apply("pinned", config=config, nodeNames=["n2"], rollout={"drain": {"force": True}})
     fleet.await_state("pinned", "Promoted")
     assert fleet.cluster.configz("n2")["cpuManagerPolicy"] == "static"
     assert fleet.client.find(PODS.within("default"), guarded) is None
     wait_for(lambda: CORDONED not in fleet.client.get(NODES, "n2").metadata.annotations, "uncordon")
 
 
+@pytest.mark.spoils_cluster
 def test_a_late_joiner_gets_the_completed_revision_not_the_one_on_trial(
     fleet: Installation,
 ) -> None:

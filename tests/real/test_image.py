@@ -1,15 +1,16 @@
-"""The image, on real nodes, as the manifests run it. The order matters."""
+"""The image, on real nodes, as the manifests run it."""
 
 import json
 
 import pytest
 
 from kubedial.api.core import LEASES
-from kubedial.api.installer import INSTALLER
+from kubedial.api.install.installer import INSTALLER
+from kubedial.api.install.rbac import CONTROLLER
 from kubedial.api.meta import NAMESPACE
-from kubedial.api.rbac import CONTROLLER
 from sandbox import Sandbox, product, wait_for
 from sandbox.control_plane import is_ready
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -17,14 +18,14 @@ NODES = ("n1", "n2")
 OURS = f"--namespace={NAMESPACE}"
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("test-image") as cluster:
         cluster.add_nodes(*NODES)
-        cluster.first = {node.name: product.traces(node) for node in cluster.nodes}
+        cluster.first = {node.name: product.find_traces(node) for node in cluster.nodes}
         cluster.first_runs = runs(cluster)
         cluster.first_configz = [cluster.configz(name) for name in NODES]
-        cluster.image = product.load_image(cluster)
+        cluster.variant, cluster.image = "", product.load_image(cluster)
         deploy(cluster, cluster.image)
         yield cluster
 
@@ -38,7 +39,7 @@ def deploy(cluster, image):
 
 
 def runs(cluster):
-    return {name: product.kubelet_run(cluster.node(name)) for name in NODES}
+    return {name: product.read_kubelet_run(cluster.node(name)) for name in NODES}
 
 
 def builds(node):
@@ -59,10 +60,14 @@ def controllers(cluster):
 
 
 def leader(cluster):
-    """The name of the pod that holds the lease."""
-    lease = product.connect(cluster).find(LEASES.within(NAMESPACE), CONTROLLER)
-    holder = lease.spec.holder_identity if lease else ""
-    return next((name for name in controllers(cluster) if holder.startswith(name)), None)
+    """Wait until a pod holds the lease, and return its name."""
+
+    def find():
+        lease = product.connect(cluster).find(LEASES.within(NAMESPACE), CONTROLLER)
+        holder = lease.spec.holder_identity if lease else ""
+        return next((name for name in controllers(cluster) if holder.startswith(name)), None)
+
+    return wait_for(find, "a leader")
 
 
 def python_in(cluster, pod, code):
@@ -75,12 +80,27 @@ def roll_out(cluster, max_pods):
     return [cluster.configz(name)["maxPods"] for name in NODES]
 
 
-def test_two_replicas_are_ready_on_different_nodes_and_one_leads(cluster):
+@pytest.mark.fresh_cluster
+def test_the_manifests_bring_up_the_agents_and_the_controller(cluster):
+    check_that_each_agent_is_installed_and_no_kubelet_restarts(cluster)
+    check_that_two_replicas_are_ready_on_different_nodes_and_one_leads(cluster)
+
+
+def check_that_each_agent_is_installed_and_no_kubelet_restarts(cluster):
+    build, client = cluster.image.rpartition(":")[2], product.connect(cluster)
+    for node in cluster.nodes:
+        assert builds(node) == ([build], build)
+        assert "--log-format=json" in node.run("systemctl", "cat", "kubedial-agent").stdout
+        assert "running" in node.run("/usr/local/bin/kubedial", "agent", "status").stdout
+    wait_for(lambda: all(product.node_status(client, name).state for name in NODES), "reports")
+    assert runs(cluster) == cluster.first_runs
+
+
+def check_that_two_replicas_are_ready_on_different_nodes_and_one_leads(cluster):
     pods = controllers(cluster)
     assert sorted(pod["spec"]["nodeName"] for pod in pods.values()) == list(NODES)
     assert all(map(is_ready, pods.values()))
-    leading = wait_for(lambda: leader(cluster), "a leader")
-    (other,) = set(pods) - {leading}
+    (other,) = set(pods) - {leader(cluster)}
     wait_for(lambda: "standing by" in cluster.kubectl("logs", OURS, other), "the other to stand by")
     assert "leading as" not in cluster.kubectl("logs", OURS, other)
 
@@ -123,16 +143,6 @@ def test_the_liveness_probe_is_answered(cluster):
         assert cluster.kubectl("get", "--raw", path) == "ok\n"
 
 
-def test_the_daemon_set_installs_each_agent_and_restarts_no_kubelet(cluster):
-    build, client = cluster.image.rpartition(":")[2], product.connect(cluster)
-    for node in cluster.nodes:
-        assert builds(node) == ([build], build)
-        assert "--log-format=json" in node.run("systemctl", "cat", "kubedial-agent").stdout
-        assert "running" in node.run("/usr/local/bin/kubedial", "agent", "status").stdout
-    wait_for(lambda: all(product.node_status(client, name).state for name in NODES), "reports")
-    assert runs(cluster) == cluster.first_runs
-
-
 def test_a_rollout_completes_and_the_controllers_outlive_their_kubelets(cluster):
     assert roll_out(cluster, 150) == [150, 150]
     for pod in controllers(cluster).values():
@@ -152,13 +162,14 @@ def test_the_leader_resigns_when_its_pod_is_deleted(cluster):
 
     assert wait_for(ending, "the leader to end")["exitCode"] == 0
     cluster.kubectl("patch", "pod", first, OURS, '--patch={"metadata":{"finalizers":null}}')
-    wait_for(lambda: leader(cluster) not in (None, first), "another pod to lead")
+    wait_for(lambda: leader(cluster) != first, "another pod to lead")
     assert roll_out(cluster, 160) == [160, 160]
+    cluster.kubectl("rollout", "status", f"deployment/{CONTROLLER}", OURS, "--timeout=100s")
 
 
 def test_an_upgrade_replaces_each_agent_and_restarts_no_kubelet(cluster):
     before = runs(cluster), list(map(reloads, cluster.nodes))
-    cluster.image = product.load_image(cluster, variant="next")
+    cluster.variant, cluster.image = "next", product.load_image(cluster, variant="next")
     deploy(cluster, cluster.image)
     build = cluster.image.rpartition(":")[2]
     assert [builds(node) for node in cluster.nodes] == [([build], build)] * 2
@@ -184,21 +195,25 @@ def test_a_build_that_does_not_start_is_tried_once_and_on_one_node(cluster):
     deploy(cluster, cluster.image)
 
 
-def test_a_new_node_gets_its_agent_and_its_settings(cluster):
+@pytest.mark.spoils_cluster
+def test_a_new_node_is_set_up_and_uninstalled_without_access_to_any_node(cluster):
+    if not product.has_profile(cluster, "dense"):
+        roll_out(cluster, 170)
+    max_pods = cluster.configz("n1")["maxPods"]
     node = cluster.boot_node("n3")
     cluster.first["n3"] = cluster.first["n1"]
-    product.load_image(cluster, [node], variant="next")
+    product.load_image(cluster, [node], cluster.variant)
     node.join()
-    wait_for(lambda: cluster.configz("n3")["maxPods"] == 160, "the profile to reach n3", 200)
+    wait_for(lambda: cluster.configz("n3")["maxPods"] == max_pods, "the profile to reach n3", 200)
     cluster.kubectl("wait", "--for=condition=Ready", "kubeletprofile/dense")
 
-
-def test_uninstalling_needs_no_access_to_the_nodes(cluster):
     cluster.run("kubedial", "uninstall", "--node=n3", "--yes", timeout=200)
     pods = ("get", "pods", OURS, "--field-selector=spec.nodeName=n3")
     wait_for(lambda: INSTALLER not in cluster.kubectl(*pods), "the installer to leave n3")
     cluster.run("kubedial", "uninstall", "--yes", timeout=200)
     for node in cluster.nodes:
-        wait_for(lambda n=node: product.traces(n) == cluster.first[n.name], "the last files to go")
+        wait_for(
+            lambda n=node: product.find_traces(n) == cluster.first[n.name], "the last files to go"
+        )
     assert [cluster.configz(name) for name in NODES] == cluster.first_configz
     assert "kubedial" not in cluster.kubectl("get", "nodes,ns,crd,clusterroles", "--show-labels")

@@ -1,11 +1,13 @@
-"""Installing on each layout of a kubelet's unit, and uninstalling again. The order matters."""
+"""Installing on each layout of a kubelet's unit, and uninstalling again."""
 
 import json
 
 import pytest
 
 from kubedial.api.nodeconfig import NODE_CONFIGS
-from sandbox import Sandbox, product, wait_for
+from kubedial.api.profile import PROFILES
+from sandbox import IMAGE, Sandbox, product, wait_for
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -14,9 +16,10 @@ KUBEADM_UNIT = "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"
 OWN_FOLDER = "/usr/local/etc/kubelet.d"
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 NODES = ("own-dir", "plain", "rpm")
+ALL_AT_ONCE = {"soak": "0s", "maxUnavailable": len(NODES)}
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("test-install") as cluster:
         own, plain, rpm = cluster.add_nodes(*NODES)
@@ -31,7 +34,7 @@ def cluster():
             node.run("sh", "-c", "systemctl daemon-reload; systemctl restart kubelet")
         cluster.run_pods(per_node=1)
         cluster.first = {node.name: appearance(cluster, node) for node in cluster.nodes}
-        cluster.first_containers = product.containers(cluster)
+        cluster.first_containers = product.list_containers(cluster)
         cluster.first_objects = objects(cluster)
         product.install_crds(cluster)
         cluster.controller = product.start_controller(cluster)
@@ -39,9 +42,36 @@ def cluster():
         yield cluster
 
 
+@pytest.fixture
+def without_agents(cluster):
+    product.delete_profiles(cluster)
+    for node in filter(product.agent_pid, cluster.nodes):
+        node.run("kubedial", "agent", "uninstall")
+
+
+@pytest.fixture
+def with_agents(cluster):
+    for node in cluster.nodes:
+        if not product.agent_pid(node):
+            product.install_agent(cluster, node, "--no-restart")
+
+
+@pytest.fixture
+def before_the_first_change(cluster, with_agents):
+    product.delete_profiles(cluster)
+    assert [node.name for node in filter(has_the_flag, cluster.nodes)] == ["own-dir"]
+
+
+@pytest.fixture
+def with_a_profile(cluster, with_agents):
+    profile = cluster.client.find(PROFILES, "dense")
+    if not profile or profile.spec.config != {"maxPods": 150}:
+        assert apply(cluster, {"maxPods": 150}, rollout=ALL_AT_ONCE).returncode == 0
+
+
 def appearance(cluster, node):
     unit = node.run("systemctl", "cat", "kubelet").stdout
-    return cluster.configz(node.name), product.traces(node), unit
+    return cluster.configz(node.name), product.find_traces(node), unit
 
 
 def objects(cluster):
@@ -56,7 +86,7 @@ def objects(cluster):
 
 
 def runs(cluster):
-    return {node.name: product.kubelet_run(node) for node in cluster.nodes}
+    return {node.name: product.read_kubelet_run(node) for node in cluster.nodes}
 
 
 def has_the_flag(node):
@@ -64,11 +94,31 @@ def has_the_flag(node):
     return "--config-dir" in node.run("sh", "-c", command).stdout
 
 
+def reloads(node):
+    return node.run("systemctl", "show", "--property=UnitsLoadTimestampMonotonic").stdout
+
+
+def run_gpu_pod(cluster, name, node, privileged=False):
+    """It has a device node as NVIDIA's hook would give it. No driver is behind that."""
+    container = {
+        "name": "main",
+        "image": IMAGE,
+        "command": ["sh", "-c", "mknod /dev/nvidia0 c 195 0; sleep 1d"],
+        "readinessProbe": {"exec": {"command": ["test", "-c", "/dev/nvidia0"]}, "periodSeconds": 1},
+        "securityContext": {"privileged": privileged},
+    }
+    spec = {"nodeName": node, "terminationGracePeriodSeconds": 1, "containers": [container]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+    cluster.kubectl("create", "--validate=false", "-f-", input=json.dumps(pod))
+    cluster.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=60s")
+
+
 def apply(cluster, config, name="dense", **spec):
     text = product.profile(name, config, **spec)
     return cluster.run("kubedial", "apply", "--yes", "-f-", input=text, check=False, timeout=180)
 
 
+@pytest.mark.usefixtures("without_agents")
 def test_a_dry_run_says_what_it_would_do_and_does_none_of_it(cluster):
     node, before = cluster.node("rpm"), runs(cluster)
     said = node.run("kubedial", "agent", "install", "--dry-run").stderr
@@ -77,6 +127,7 @@ def test_a_dry_run_says_what_it_would_do_and_does_none_of_it(cluster):
     assert (appearance(cluster, node), runs(cluster)) == (cluster.first["rpm"], before)
 
 
+@pytest.mark.usefixtures("without_agents")
 def test_drop_ins_that_the_flag_would_bring_to_life_stop_an_install(cluster):
     node, dormant = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d/old.conf"
     node.write(dormant, f"{HEADER}maxPods: 1\n")
@@ -86,6 +137,7 @@ def test_drop_ins_that_the_flag_would_bring_to_life_stop_an_install(cluster):
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
+@pytest.mark.usefixtures("without_agents")
 def test_an_edit_that_systemd_has_not_read_stops_an_install(cluster):
     node, edit = cluster.node("rpm"), f"{UNITS}/kubelet.service.d/20-new.conf"
     for change in (f"mkdir -p $(dirname {edit}); echo > {edit}", f"echo >> {edit}", f"rm {edit}"):
@@ -96,14 +148,17 @@ def test_an_edit_that_systemd_has_not_read_stops_an_install(cluster):
     node.run("rmdir", edit.rpartition("/")[0])
 
 
+@pytest.mark.usefixtures("without_agents")
 def test_an_install_that_loses_its_terminal_is_undone(cluster):
     node = cluster.node("rpm")
-    script = "kubedial agent install 2>/tmp/said & until grep -qs restarting /tmp/said; do :; done"
+    install = "env --default-signal=HUP kubedial agent install"  # The tests may run under nohup.
+    script = f"{install} 2>/tmp/said & until grep -qs restarting /tmp/said; do :; done"
     done = node.run("sh", "-c", f"{script}; kill -HUP $!; wait $!", check=False)
     assert (done.returncode, has_the_flag(node)) == (130, False)
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
+@pytest.mark.usefixtures("without_agents")
 def test_uninstalling_leaves_a_folder_that_someone_else_has_named_since(cluster):
     node, folder = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d"
     node.run("kubedial", "agent", "install", "--no-restart")
@@ -115,11 +170,104 @@ def test_uninstalling_leaves_a_folder_that_someone_else_has_named_since(cluster)
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
+@pytest.mark.usefixtures("without_agents")
+@pytest.mark.parametrize("name", ["plain", "rpm"])
+def test_the_flag_that_an_install_adds_at_once_stays_without_any_change(
+    cluster, without_agents, name
+):
+    node = cluster.node(name)
+    product.install_agent(cluster, node)
+    assert has_the_flag(node)
+    assert product.node_status(cluster.client, name).drift == ()
+    node.run("systemctl", "restart", "kubelet")
+    assert (cluster.configz(name), has_the_flag(node)) == (cluster.first[name][0], True)
+    node.run("kubedial", "agent", "uninstall")
+    node.run("systemctl", "restart", "kubelet")
+    assert (appearance(cluster, node), has_the_flag(node)) == (cluster.first[name], False)
+
+
+def test_a_kubelet_that_has_the_flag_needs_no_reload_to_install_upgrade_or_uninstall(cluster):
+    node = cluster.node("own-dir")
+    before = reloads(node)
+    node.run("kubedial", "agent", "install")
+    node.run("kubedial", "agent", "install", "--log-format=json")
+    assert "=json" in node.read(f"/proc/{product.agent_pid(node)}/cmdline")
+    node.run("kubedial", "agent", "uninstall")
+    assert "kubedial" not in node.run("systemctl", "list-units", "--all").stdout
+    assert (appearance(cluster, node), reloads(node)) == (cluster.first["own-dir"], before)
+
+
+@pytest.mark.usefixtures("without_agents")
+def test_no_reload_is_made_while_a_container_could_lose_its_gpu(cluster):
+    node = cluster.node("rpm")
+    run_gpu_pod(cluster, "driver", "rpm", privileged=True)
+    run_gpu_pod(cluster, "training", "rpm")
+    before = reloads(node), runs(cluster)
+    said = node.run("kubedial", "agent", "install").stderr
+    assert "drained or has booted" in said
+    assert ("default/training (/dev/nvidia0)" in said, "default/driver" in said) == (True, False)
+    text = product.profile("early", {"maxPods": 130}, nodeSelector=None, nodeNames=["rpm"])
+    cluster.kubectl("apply", "-f-", input=text)
+    held = wait_for(lambda: product.node_status(cluster.client, "rpm").error, "a hold")
+    assert (held.reason, "default/training" in held.message) == ("DropInsUnavailable", True)
+    assert (reloads(node), runs(cluster)) == before
+
+    cluster.kubectl("delete", "pod", "training")
+    cluster.kubectl("wait", "--for=condition=Ready", "kubeletprofile/early", "--timeout=90s")
+    assert cluster.configz("rpm")["maxPods"] == 130
+    cluster.kubectl("delete", "kubeletprofile", "early")
+
+    run_gpu_pod(cluster, "training", "rpm")
+    before = reloads(node)
+    said = node.run("kubedial", "agent", "install", "--log-format=json").stderr
+    assert "keeps its earlier command and options" in said
+    said = cluster.run("kubedial", "uninstall", "--node=rpm", "--yes").stderr
+    assert "systemd has not been reloaded" in said
+    wait_for(lambda: product.find_traces(node) == cluster.first["rpm"][1], "the last files to go")
+    assert product.agent_pid(node) == 0
+    node.run("kubedial", "agent", "install")
+    assert "zz-kubedial.conf" in node.run("ls", f"{UNITS}/kubelet.service.d").stdout
+    assert reloads(node) == before
+
+    cluster.kubectl("delete", "pod", "training", "driver")
+    node.run("kubedial", "agent", "uninstall")
+    assert appearance(cluster, node) == cluster.first["rpm"]
+
+
+def test_a_flag_of_the_first_release_is_kept_by_an_install_that_cannot_reload(
+    cluster, without_agents
+):
+    node, directory = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d"
+    flags = f"--config=/var/lib/kubelet/config.yaml --config-dir={directory}"
+    text = f"[Service]\nExecStartPre=-/bin/mkdir -p {directory}\n"
+    text += f'Environment="KUBELET_CONFIG_ARGS={flags}"\n'
+    node.write(f"{UNITS}/kubelet.service.d/zz-kubedial.conf", text)
+    reload_and_restart = ("sh", "-c", "systemctl daemon-reload; systemctl restart kubelet")
+    node.run(*reload_and_restart)
+    run_gpu_pod(cluster, "training", "rpm")
+    before = reloads(node)
+    assert "has not been reloaded" in node.run("kubedial", "agent", "uninstall").stderr
+    product.install_agent(cluster, node)
+    assert reloads(node) == before
+
+    cluster.kubectl("delete", "pod", "training")
+    node.run(*reload_and_restart)
+    assert (cluster.configz("rpm"), has_the_flag(node)) == (cluster.first["rpm"][0], True)
+    node.run("kubedial", "agent", "uninstall")
+    node.run("systemctl", "restart", "kubelet")
+    assert appearance(cluster, node) == cluster.first["rpm"]
+
+
+@pytest.mark.usefixtures("without_agents")
 def test_a_node_whose_agent_has_never_answered_is_not_called_uninstalled(cluster):
+    if product.node_status(cluster.client, "plain").state:  # An earlier agent has answered.
+        cluster.client.delete(NODE_CONFIGS, "plain")
+    wait_for(lambda: cluster.client.find(NODE_CONFIGS, "plain"), "the node's object")
     done = cluster.run("kubedial", "uninstall", "--node=plain", "--yes", check=False)
     assert (done.returncode, "no agent has answered on plain" in done.stderr) == (1, True)
 
 
+@pytest.mark.usefixtures("without_agents")
 def test_installing_restarts_no_kubelet_and_a_second_time_not_even_the_agent(cluster):
     before = runs(cluster)
     for node in cluster.nodes:
@@ -130,6 +278,7 @@ def test_installing_restarts_no_kubelet_and_a_second_time_not_even_the_agent(clu
     assert (product.agent_pid(node), runs(cluster)) == (pid, before)
 
 
+@pytest.mark.usefixtures("with_agents")
 def test_an_upgrade_that_was_cut_short_is_finished_by_the_next(cluster):
     node = cluster.node("plain")
     node.run("sed", "-i", "s/=logfmt/=json/", f"{UNITS}/kubedial-agent.service")
@@ -138,6 +287,7 @@ def test_an_upgrade_that_was_cut_short_is_finished_by_the_next(cluster):
     node.run("kubedial", "agent", "install")
 
 
+@pytest.mark.usefixtures("with_agents")
 def test_the_agent_is_confined(cluster):
     node = cluster.node("own-dir")
     pid = product.agent_pid(node)
@@ -151,6 +301,7 @@ def test_the_agent_is_confined(cluster):
         assert "Read-only" in done.stderr
 
 
+@pytest.mark.usefixtures("with_agents")
 def test_an_agent_that_does_not_start_gives_way_to_the_one_before(cluster):
     node = cluster.node("plain")
     unit = node.read(f"{UNITS}/kubedial-agent.service")
@@ -163,6 +314,7 @@ def test_an_agent_that_does_not_start_gives_way_to_the_one_before(cluster):
     node.run("sh", "-c", "rm -r /run/systemd/system/kubedial-*; systemctl daemon-reload")
 
 
+@pytest.mark.usefixtures("before_the_first_change")
 def test_a_kubelet_that_cannot_take_the_flag_loses_it_again_and_no_other_gets_it(cluster):
     plain, rpm, before = cluster.node("plain"), cluster.node("rpm"), runs(cluster)
     picky = "[Service]\nExecStartPre=/bin/sh -c '! echo \"$KUBEDIAL_ARGS\" | grep config-dir'\n"
@@ -172,12 +324,13 @@ def test_a_kubelet_that_cannot_take_the_flag_loses_it_again_and_no_other_gets_it
     assert done.returncode == 1
     assert product.node_status(cluster.client, "plain").state == "RolledBack"
     assert cluster.configz("plain") == cluster.first["plain"][0]
-    assert (has_the_flag(plain), product.kubelet_run(rpm)) == (False, before["rpm"])
+    assert (has_the_flag(plain), product.read_kubelet_run(rpm)) == (False, before["rpm"])
     plain.run("sh", "-c", f"rm {UNITS}/kubelet.service.d/20-picky.conf; systemctl daemon-reload")
 
 
+@pytest.mark.usefixtures("before_the_first_change")
 def test_the_first_change_brings_the_flag_and_keeps_every_other(cluster):
-    done = apply(cluster, {"maxPods": 150}, rollout={"soak": "0s", "maxUnavailable": 3})
+    done = apply(cluster, {"maxPods": 150}, rollout=ALL_AT_ONCE)
     assert done.returncode == 0, done.stderr
     for node in cluster.nodes:
         assert cluster.configz(node.name) == cluster.first[node.name][0] | {"maxPods": 150}
@@ -186,6 +339,7 @@ def test_the_first_change_brings_the_flag_and_keeps_every_other(cluster):
 
 
 @pytest.mark.parametrize("victims", [("crd", "--all"), ("namespace", "kubedial-system")])
+@pytest.mark.usefixtures("with_a_profile")
 def test_deleting_our_objects_by_accident_restarts_no_kubelet(cluster, victims):
     before = runs(cluster)
     cluster.kubectl("delete", *victims, timeout=120)
@@ -199,11 +353,14 @@ def test_deleting_our_objects_by_accident_restarts_no_kubelet(cluster, victims):
     assert runs(cluster) == before
 
 
+@pytest.mark.usefixtures("with_a_profile")
 def test_one_node_can_be_left_with_its_settings_and_taken_up_again(cluster):
     node, before = cluster.node("rpm"), runs(cluster)
     cluster.run("kubedial", "uninstall", "--node=rpm", "--keep-settings", "--yes")
+    wait_for(lambda: "uninstall" not in " ".join(product.find_traces(node)), "its unit to end")
     left = {
-        path.rpartition("/")[2] for path in {*product.traces(node)} - {*cluster.first["rpm"][1]}
+        path.rpartition("/")[2]
+        for path in {*product.find_traces(node)} - {*cluster.first["rpm"][1]}
     }
     assert left == {"kubelet.conf.d", "90-kubedial.conf", ".kubedial-flag", "zz-kubedial.conf"}
     assert runs(cluster) == before
@@ -215,6 +372,7 @@ def test_one_node_can_be_left_with_its_settings_and_taken_up_again(cluster):
     assert runs(cluster) == before
 
 
+@pytest.mark.usefixtures("with_a_profile")
 def test_a_node_that_cannot_give_its_settings_up_keeps_its_agent_and_says_why(cluster):
     node = cluster.node("own-dir")
     node.write(f"{OWN_FOLDER}/20-edit.conf", f"{HEADER}eventBurst: 77\n")
@@ -225,6 +383,8 @@ def test_a_node_that_cannot_give_its_settings_up_keeps_its_agent_and_says_why(cl
     node.run("rm", f"{OWN_FOLDER}/20-edit.conf")
 
 
+@pytest.mark.usefixtures("with_a_profile")
+@pytest.mark.spoils_cluster
 def test_uninstalling_from_the_cluster_leaves_no_trace(cluster):
     # What a deleted profile has left on a node has no rollout to take it back.
     options = {"nodeSelector": None, "nodeNames": ["plain"], "deletionPolicy": "Retain"}
@@ -234,4 +394,4 @@ def test_uninstalling_from_the_cluster_leaves_no_trace(cluster):
     for node in cluster.nodes:
         assert appearance(cluster, node) == cluster.first[node.name]
     assert objects(cluster) == cluster.first_objects
-    assert product.containers(cluster) == cluster.first_containers
+    assert product.list_containers(cluster) == cluster.first_containers

@@ -1,4 +1,4 @@
-"""A node under the real kubeadm: patches, a join, adoption, an upgrade. The order matters."""
+"""A node under the real kubeadm: patches, a join, adoption, an upgrade."""
 
 import json
 
@@ -9,6 +9,7 @@ from sandbox import Sandbox, product, wait_for
 from sandbox.control_plane import CRI_SOCKET
 from tests.real import kubeadm_oracle as oracle
 from tests.real.kubeadm_cases import CASES
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -16,7 +17,7 @@ CONFIG = "/var/lib/kubelet/config.yaml"
 OWN = {"maxPods": 77, "kubeReserved": {"cpu": "100m"}, "podPidsLimit": 4096}
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("adm-kubeadm") as cluster:
         cluster.boot_node("special", "1.33")
@@ -47,14 +48,23 @@ def test_patches_give_the_file_that_kubeadm_writes(cluster):
     assert len(cases) / 5 < refused < len(cases) / 2
 
 
-def test_the_first_kubelet_of_a_join_has_the_exported_settings(cluster):
+@pytest.mark.spoils_cluster
+def test_a_nodes_own_settings_last_from_its_join_to_an_upgrade(cluster):
+    check_that_a_join_starts_with_the_exported_settings(cluster)
+    check_that_upgrade_check_names_what_kubeadm_would_discard(cluster)
+    check_that_import_then_apply_restarts_no_kubelet(cluster)
+    check_that_adopted_settings_outlive_an_upgrade(cluster)
+    check_that_the_node_is_exported_as_kubeadm_would_write_it(cluster)
+
+
+def check_that_a_join_starts_with_the_exported_settings(cluster):
     node = cluster.node("special")
     join = cluster.join_configuration(criSocket=CRI_SOCKET)
     node.write("/root/node.yaml", yaml.safe_dump_all([join, json.loads(product.profile("p", OWN))]))
     node.run("kubedial", "agent", "install")
     said = node.run("kubedial", "export", "/root/node.yaml", "--output-dir=/root/out")
     node.join("--config=/root/out/join.yaml")
-    first_run = product.kubelet_run(node)
+    first_run = product.read_kubelet_run(node)
 
     assert cluster.join_token not in said.stdout + said.stderr
     assert own_values(cluster) == OWN
@@ -63,21 +73,23 @@ def test_the_first_kubelet_of_a_join_has_the_exported_settings(cluster):
     wait_for(lambda: product.node_status(client, "special").state, "the agent to report")
     render = ("kubedial", "render", "--node=special")
     wait_for(lambda: cluster.run(*render, check=False).stdout, "the node's report")
-    assert product.kubelet_run(node) == first_run
+    assert product.read_kubelet_run(node) == first_run
 
 
-def test_upgrade_check_names_what_kubeadm_would_discard(cluster):
+def check_that_upgrade_check_names_what_kubeadm_would_discard(cluster):
     lost = [each["field"] for each in upgrade_issues(cluster) if each["outcome"] == "Lost"]
     assert lost == ["kubeReserved.cpu", "maxPods", "podPidsLimit"]
 
 
-def test_import_then_apply_restarts_no_kubelet(cluster):
+def check_that_import_then_apply_restarts_no_kubelet(cluster):
     plain = cluster.add_node("plain", "1.31")
     without_agent = kubedial(cluster, "import", "--all-nodes")
     product.install_agent(cluster, plain)
 
     def running():
-        return [(product.kubelet_run(node), cluster.configz(node.name)) for node in cluster.nodes]
+        return [
+            (product.read_kubelet_run(node), cluster.configz(node.name)) for node in cluster.nodes
+        ]
 
     before, profiles = running(), kubedial(cluster, "import", "--all-nodes")
     kubedial(cluster, "apply", "--yes", "-f", "-", input=profiles)
@@ -90,7 +102,7 @@ def test_import_then_apply_restarts_no_kubelet(cluster):
     assert "maxPods: 77" in cluster.node("special").read(product.DROP_IN)
 
 
-def test_adopted_settings_outlive_kubeadm_upgrade_and_a_new_binary(cluster):
+def check_that_adopted_settings_outlive_an_upgrade(cluster):
     node = cluster.node("special")
     adopted = kubedial(cluster, "import", "--node=special")
     assert yaml.safe_load(adopted)["spec"]["config"] == OWN
@@ -106,7 +118,7 @@ def test_adopted_settings_outlive_kubeadm_upgrade_and_a_new_binary(cluster):
     assert own_values(cluster) == OWN
 
 
-def test_a_node_is_exported_as_kubeadm_would_have_to_write_it(cluster):
+def check_that_the_node_is_exported_as_kubeadm_would_write_it(cluster):
     patch = yaml.safe_load(kubedial(cluster, "export", "--node=special", "--format=patches"))
     whole = kubedial(cluster, "export", "--node=special", "--format=file")
     rendered = kubedial(cluster, "render", "--config=-", "-o", "json", input=whole)

@@ -1,28 +1,43 @@
-"""The whole path, from a profile to real kubelets of two releases and back. The order matters."""
+"""The whole path, from a profile to real kubelets of two releases and back."""
 
 import json
 
 import pytest
 
 from sandbox import Sandbox, product, wait_for
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
 NODES = ("new", "old")
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("test-main-job") as cluster:
         cluster.add_nodes(*NODES, releases={"old": "1.30"})
         cluster.run_pods()
         cluster.first_configz = {name: cluster.configz(name) for name in NODES}
-        cluster.first_files = {node.name: product.traces(node) for node in cluster.nodes}
-        cluster.first_containers = product.containers(cluster)
+        cluster.first_files = {node.name: product.find_traces(node) for node in cluster.nodes}
+        cluster.first_containers = product.list_containers(cluster)
         product.install(cluster)
         for node in cluster.nodes:
-            product.before_start(node, "maxPods: 123", "echo 'not 123 on this machine'; exit 1")
+            product.add_start_hook(node, "maxPods: 123", "echo 'not 123 on this machine'; exit 1")
         yield cluster
+
+
+@pytest.fixture(autouse=True)
+def no_pod_is_restarted(cluster):
+    yield
+    assert product.list_containers(cluster) == cluster.first_containers
+
+
+@pytest.fixture
+def promoted(cluster):
+    """Return each node's maxPods, which the profile `dense` has set."""
+    if not product.has_profile(cluster, "dense"):
+        assert apply(cluster, 150).returncode == 0
+    return max_pods(cluster)
 
 
 def apply(cluster, max_pods, soak="0s"):
@@ -39,22 +54,24 @@ def max_pods(cluster):
     return [cluster.configz(name)["maxPods"] for name in NODES]
 
 
+@pytest.mark.fresh_cluster
 def test_a_value_arrives_in_configz_canary_first(cluster):
     done = apply(cluster, 150, soak="3s")
     assert done.returncode == 0, done.stderr
     for name in NODES:
         assert cluster.configz(name) == cluster.first_configz[name] | {"maxPods": 150}
-    promoted = []
+    times = []
     for status in statuses(cluster).values():
         assert status["assigned"] == status["active"] == status["lastKnownGood"]
         assert status["active"]["revisions"][0]["profile"] == "dense"
         assert "error" not in status
-        promoted += [c["lastTransitionTime"] for c in status["conditions"] if c["type"] == "Ready"]
-    assert len(set(promoted)) == 2
+        times += [c["lastTransitionTime"] for c in status["conditions"] if c["type"] == "Ready"]
+    assert len(set(times)) == 2
     assert "\x1b" not in done.stdout + done.stderr
     assert "Promoted" in cluster.run("kubedial", "status").stdout
 
 
+@pytest.mark.usefixtures("promoted")
 def test_values_are_confirmed_where_that_needs_no_nodes_proxy(cluster):
     def verdicts():
         conditions = {name: status["conditions"] for name, status in statuses(cluster).items()}
@@ -69,34 +86,32 @@ def test_values_are_confirmed_where_that_needs_no_nodes_proxy(cluster):
 
 
 @pytest.mark.parametrize("target", NODES)
-def test_an_unforeseeable_failure_is_undone_on_either_release(cluster, target):
+def test_an_unforeseeable_failure_is_undone_on_either_release(cluster, promoted, target):
     text = product.profile(
         "odd", {"maxPods": 123}, priority=1, nodeSelector=None, nodeNames=[target]
     )
     done = cluster.run("kubedial", "apply", "--yes", "-f", "-", input=text, check=False)
     assert done.returncode == 1
     assert "not 123 on this machine" in statuses(cluster)[target]["error"]["message"]
-    assert max_pods(cluster) == [150, 150]
+    assert max_pods(cluster) == promoted
     cluster.kubectl("delete", "kubeletprofile", "odd")
 
 
-def test_a_failure_stops_at_the_canary(cluster):
-    runs = {node.name: product.kubelet_run(node) for node in cluster.nodes}
+def test_a_failure_stops_at_the_canary_and_kubectl_alone_can_fix_it(cluster, promoted):
+    runs = {node.name: product.read_kubelet_run(node) for node in cluster.nodes}
     done = apply(cluster, 123)
     assert done.returncode == 1
     assert "not 123 on this machine" in done.stdout + done.stderr
     (canary,) = [
-        node.name for node in cluster.nodes if product.kubelet_run(node) != runs[node.name]
+        node.name for node in cluster.nodes if product.read_kubelet_run(node) != runs[node.name]
     ]
     status = statuses(cluster)[canary]
     assert (status["state"], status["error"]["reason"]) == ("RolledBack", "KubeletCrashed")
     assert status["assigned"] != status["active"] == status["lastKnownGood"]
-    assert max_pods(cluster) == [150, 150]
+    assert max_pods(cluster) == promoted
     ready = "jsonpath={.status.conditions[?(@.type=='Ready')].status}"
     assert cluster.kubectl("get", "kubeletprofile", "dense", "-o", ready) == "False"
 
-
-def test_a_fix_reaches_the_node_that_failed_with_kubectl_alone(cluster):
     cluster.kubectl("apply", "-f-", input=product.profile("dense", {"maxPods": 160}))
     cluster.kubectl("wait", "--for=condition=Ready", "kubeletprofile/dense", "--timeout=90s")
     assert max_pods(cluster) == [160, 160]
@@ -115,24 +130,22 @@ def test_a_node_can_read_and_write_only_what_is_its_own(cluster):
     assert not can("get", "kubeletprofiles")
 
 
+@pytest.mark.usefixtures("promoted")
 def test_deleting_the_profile_restores_the_first_configz(cluster):
     cluster.kubectl("delete", "kubeletprofile", "dense")
     assert {name: cluster.configz(name) for name in NODES} == cluster.first_configz
     assert {status["active"]["name"] for status in statuses(cluster).values()} == {"local"}
 
 
+@pytest.mark.spoils_cluster
 def test_uninstalling_leaves_no_trace_and_the_status_says_so(cluster):
     assert apply(cluster, 170).returncode == 0
     for node in cluster.nodes:
         node.run("kubedial", "agent", "uninstall")
         assert cluster.configz(node.name) == cluster.first_configz[node.name]
-        assert product.traces(node) == cluster.first_files[node.name]
+        assert product.find_traces(node) == cluster.first_files[node.name]
         assert "config-dir" not in node.run("systemctl", "cat", "kubelet").stdout
     wait_for(
         lambda: {status["state"] for status in statuses(cluster).values()} == {"Uninstalled"},
         "the statuses to say so",
     )
-
-
-def test_no_pod_was_restarted_in_all_that(cluster):
-    assert product.containers(cluster) == cluster.first_containers

@@ -10,6 +10,7 @@ from kubedial.api.meta import find_condition
 from sandbox import Sandbox, product, wait_for
 from sandbox.packages import prometheus_binaries
 from sandbox.processes import run
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -18,7 +19,7 @@ CONFIG_FILE = "/var/lib/kubelet/config.yaml"
 PROMETHEUS = "127.0.0.1:9090"
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster():
     with Sandbox("test-monitoring") as cluster:
         node = cluster.add_node("n1")
@@ -31,15 +32,21 @@ def cluster():
             "rule_files": [str(ALERTS)],
             "scrape_configs": [{"job_name": "kubedial", "static_configs": targets}],
         }
-        (cluster.folder / "prometheus.yaml").write_text(json.dumps(config))
+        (cluster.directory / "prometheus.yaml").write_text(json.dumps(config))
         cluster.spawn(
             "prometheus",
             prometheus_binaries() / "prometheus",
-            f"--config.file={cluster.folder}/prometheus.yaml",
-            f"--storage.tsdb.path={cluster.folder}/tsdb",
+            f"--config.file={cluster.directory}/prometheus.yaml",
+            f"--storage.tsdb.path={cluster.directory}/tsdb",
             f"--web.listen-address={PROMETHEUS}",
         )
         yield cluster
+
+
+@pytest.fixture
+def promoted(cluster):
+    if not product.has_profile(cluster, "dense"):
+        assert apply(cluster, 150) == 0
 
 
 def series(cluster, query):
@@ -69,7 +76,13 @@ def drift_becomes(cluster, *wanted):
     return status
 
 
-def test_the_gauges_follow_a_rollout_and_a_rollback(cluster):
+@pytest.mark.fresh_cluster
+def test_gauges_and_events_follow_a_rollout_and_a_rollback(cluster):
+    check_the_gauges_through_a_rollout_and_a_rollback(cluster)
+    check_that_each_step_was_one_event(cluster)
+
+
+def check_the_gauges_through_a_rollout_and_a_rollback(cluster):
     scraped(cluster, 'kubedial_node_config_active{node_config_source="local"} == 1')
     scraped(cluster, "kubedial_node_drop_ins_in_use == 0")
     assert apply(cluster, 150) == 0
@@ -86,7 +99,7 @@ def test_the_gauges_follow_a_rollout_and_a_rollback(cluster):
     ):
         scraped(cluster, query)
 
-    product.before_start(cluster.node("n1"), "maxPods: 123", "exit 1")
+    product.add_start_hook(cluster.node("n1"), "maxPods: 123", "exit 1")
     assert apply(cluster, 123) == 1
     revision = good["metric"]["revision"]
     for query in (
@@ -103,7 +116,7 @@ def test_the_gauges_follow_a_rollout_and_a_rollback(cluster):
     assert apply(cluster, 150) == 0
 
 
-def test_each_turn_of_that_was_one_event(cluster):
+def check_that_each_step_was_one_event(cluster):
     def reasons(kind):
         selector = f"--field-selector=involvedObject.kind={kind}"
         events = json.loads(cluster.kubectl("get", "events", selector, "-o", "json"))["items"]
@@ -117,6 +130,7 @@ def test_each_turn_of_that_was_one_event(cluster):
     assert "KubeletConfigRolledBack" in cluster.kubectl("describe", "node", "n1")
 
 
+@pytest.mark.usefixtures("promoted")
 def test_both_daemons_are_healthy_and_their_metrics_well_formed(cluster):
     get = "import sys, urllib3; sys.stdout.buffer.write(urllib3.request('GET', sys.argv[1]).data)"
     for address in (f"{cluster.node('n1').address}:10261", "127.0.0.1:10262"):
@@ -133,6 +147,7 @@ def test_both_daemons_are_healthy_and_their_metrics_well_formed(cluster):
         assert [name for name in names if f"`{name}`" not in documented] == []
 
 
+@pytest.mark.usefixtures("promoted")
 def test_the_agent_logs_where_the_configuration_was_read(cluster):
     journal = cluster.node("n1").run(
         "journalctl", "-o", "cat", "_SYSTEMD_UNIT=kubedial-agent.service"
@@ -141,9 +156,10 @@ def test_the_agent_logs_where_the_configuration_was_read(cluster):
     assert (reads[-1]["config"], reads[-1]["dropIns"]) == (CONFIG_FILE, product.DROP_IN)
 
 
+@pytest.mark.usefixtures("promoted")
 def test_someone_elses_edit_is_reported_and_left_alone(cluster):
     node = cluster.node("n1")
-    original, kubelet = node.read(CONFIG_FILE), product.kubelet_run(node)
+    original, kubelet = node.read(CONFIG_FILE), product.read_kubelet_run(node)
 
     node.write(CONFIG_FILE, f"{original}maxPods: 90\n")
     drift_becomes(cluster, ("LayerEdited", "maxPods", CONFIG_FILE))
@@ -160,9 +176,10 @@ def test_someone_elses_edit_is_reported_and_left_alone(cluster):
 
     node.write(CONFIG_FILE, original)
     drift_becomes(cluster)
-    assert product.kubelet_run(node) == kubelet
+    assert product.read_kubelet_run(node) == kubelet
 
 
+@pytest.mark.usefixtures("promoted")
 def test_a_flag_that_awaits_a_restart_clears_with_it(cluster):
     node, place = cluster.node("n1"), "the kubelet's command line"
     node.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--registry-burst=33\n")
@@ -173,6 +190,8 @@ def test_a_flag_that_awaits_a_restart_clears_with_it(cluster):
     drift_becomes(cluster)
 
 
+@pytest.mark.usefixtures("promoted")
+@pytest.mark.spoils_cluster
 def test_an_edit_to_our_file_is_put_back_or_only_reported(cluster):
     node = cluster.node("n1")
     ours, edited = node.read(product.DROP_IN), ("DropInEdited", "maxPods", product.DROP_IN)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from bundling.cache import locked
 from sandbox import Sandbox, SandboxError, wait_for
-from sandbox.cache import locked
 from sandbox.footprint import HOME, Footprint
 from sandbox.processes import Process
 
@@ -76,7 +76,7 @@ def traces(name: str) -> dict[str, object]:
     """All that the kernel or the disk still has under this name."""
     cgroups = [path for path, _, _ in os.walk("/sys/fs/cgroup") if path.endswith(name)]
     found = {
-        "folder": (HOME / name).exists(),
+        "directory": (HOME / name).exists(),
         "cgroups": cgroups,
         "processes": [
             pid
@@ -124,7 +124,7 @@ def test_the_next_run_clears_what_a_killed_one_left(name: str, owner: Owner) -> 
     with locked(HOME):  # or a sandbox of another test could clear it before we have looked
         owner.kill()
         owner.wait()
-        assert set(traces(name)) == {"folder", "cgroups", "processes", "mounts"}
+        assert set(traces(name)) == {"directory", "cgroups", "processes", "mounts"}
 
     next_run = Footprint(f"sbx-next-{os.getpid()}")
     next_run.claim()

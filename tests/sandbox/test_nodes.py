@@ -11,6 +11,7 @@ import pytest
 import kubedial
 from sandbox import IMAGE, Node, Sandbox, SandboxError, wait_for
 from sandbox.packages import ip_command
+from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
@@ -27,7 +28,7 @@ WantedBy=multi-user.target
 """
 
 
-@pytest.fixture(scope="module")
+@shared_fixture
 def cluster() -> Iterator[Sandbox]:
     with Sandbox(f"sbx-nodes-{os.getpid()}") as cluster:
         cluster.add_nodes("new", "old", releases={"old": "1.33"}, labels={"pool": "a"})
@@ -49,6 +50,7 @@ def reaches_api_server(cluster: Sandbox, node: Node) -> bool:
     return node.run(*knock, check=False).returncode == 0
 
 
+@pytest.mark.fresh_cluster
 def test_nodes_of_two_releases_join_with_their_labels(cluster: Sandbox) -> None:
     nodes = json.loads(cluster.kubectl("get", "nodes", "--selector=pool=a", "--output=json"))
     versions = [each["status"]["nodeInfo"]["kubeletVersion"] for each in nodes["items"]]
@@ -76,11 +78,11 @@ def test_a_static_pod_has_logs_exec_and_a_probe(cluster: Sandbox, node: Node) ->
 
 def test_a_node_has_only_a_kubelets_rights(node: Node, cluster: Sandbox) -> None:
     credentials = node.read("/var/lib/kubelet/pki/kubelet-client-current.pem")
-    pem = cluster.folder / "new.pem"
+    pem = cluster.directory / "new.pem"
     pem.write_text(credentials)
     as_node = (
         *("kubectl", "--kubeconfig=/dev/null", f"--server=https://{cluster.endpoint}"),
-        f"--certificate-authority={cluster.folder}/pki/ca.crt",
+        f"--certificate-authority={cluster.directory}/pki/ca.crt",
         *(f"--client-certificate={pem}", f"--client-key={pem}"),
     )
     relabel = ("--type=merge", '--patch={"metadata": {"labels": {"a": "b"}}}')
@@ -126,10 +128,13 @@ def test_the_networks_only_links_lead_to_its_nodes(cluster: Sandbox) -> None:
 def test_a_command_that_overruns_is_ended(node: Node) -> None:
     with pytest.raises(SandboxError, match=r"`sleep 4321` did not end within 0\.2 s"):
         node.run("sleep", "4321", timeout=0.2)
-    wait_for(lambda: "4321" not in node.run("busybox", "ps").stdout, "it to go", timeout=5)
+    # The number alone may be part of a process ID or a container's.
+    wait_for(lambda: "sleep 4321" not in node.run("busybox", "ps").stdout, "it to go", timeout=60)
 
 
-def test_containers_outlive_a_stopped_runtime(node: Node) -> None:
+def test_containers_outlive_a_stopped_runtime(cluster: Sandbox) -> None:
+    node = cluster.node("old")  # The other's containers may be coming back from a power cut.
+
     def containers() -> list[str]:
         return sorted(node.run("busybox", "pidof", "sleep").stdout.split())
 
@@ -159,6 +164,8 @@ def test_a_power_cut_keeps_the_disk_and_nothing_else(cluster: Sandbox, node: Nod
     node.run("systemctl", "enable", "--now", "watched")
     node.write("/run/volatile", "")
     first_boot = node.read(BOOT_ID)
+    restarts = ".status.containerStatuses[0].restartCount"
+    before = field(cluster, "pod/web-new-0", restarts)
 
     node.cut_power()
     with pytest.raises(SandboxError, match="node new has no power"):
@@ -171,8 +178,7 @@ def test_a_power_cut_keeps_the_disk_and_nothing_else(cluster: Sandbox, node: Nod
         lambda: node.run("journalctl", "--unit=watched").stdout.count("watchdog 3600000000") == 2,
         "the journal to show the enabled unit in both boots",
     )
-    restarts = ".status.containerStatuses[0].restartCount"
-    wait_for(lambda: field(cluster, "pod/web-new-0", restarts) == "1", "the pod to restart")
+    wait_for(lambda: field(cluster, "pod/web-new-0", restarts) > before, "the pod to restart")
     assert field(cluster, "pod/web-old-0", restarts) == "0"
 
 
@@ -212,6 +218,7 @@ def test_bad_requests_for_nodes_change_nothing(cluster: Sandbox) -> None:
     assert [node.name for node in cluster.nodes] == ["new", "old"]
 
 
+@pytest.mark.spoils_cluster
 def test_a_machine_can_be_prepared_and_then_joined_from_a_file(cluster: Sandbox) -> None:
     node = cluster.boot_node("late")
     assert field(cluster, "node/late", ".metadata.name") == ""

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from bundling.cache import cached
 from sandbox import Sandbox, SandboxError, wait_for, why_unavailable
-from sandbox.cache import cached
-from sandbox.interrupts import termination_interrupts, uninterrupted
+from sandbox.interrupts import interrupt_on_termination, uninterrupted
 from sandbox.packages import packages
 from sandbox.processes import Process
 
@@ -56,9 +56,9 @@ def test_callers_at_the_same_time_share_one_download() -> None:
     together = threading.Barrier(8)
     fills = []
 
-    def fill(folder: Path) -> None:
-        fills.append(folder)
-        (folder / "file").write_bytes(bytes(1 << 24))
+    def fill(directory: Path) -> None:
+        fills.append(directory)
+        (directory / "file").write_bytes(bytes(1 << 24))
 
     def fetch(_: int) -> int:
         together.wait()
@@ -70,13 +70,13 @@ def test_callers_at_the_same_time_share_one_download() -> None:
 
 
 def test_a_broken_download_is_not_taken_for_a_whole_one() -> None:
-    def break_off(folder: Path) -> None:
-        (folder / "half").touch()
+    def break_off(directory: Path) -> None:
+        (directory / "half").touch()
         raise ConnectionError
 
     with pytest.raises(ConnectionError):
         cached("entry", break_off)
-    entry = cached("entry", lambda folder: (folder / "whole").touch())
+    entry = cached("entry", lambda directory: (directory / "whole").touch())
     assert [file.name for file in entry.iterdir()] == ["whole"]
 
 
@@ -102,7 +102,7 @@ def test_a_signal_waits_for_the_clean_up_and_is_not_lost() -> None:
     steps = []
 
     def clean_up() -> None:
-        with termination_interrupts(), uninterrupted():
+        with interrupt_on_termination(), uninterrupted():
             signal.raise_signal(signal.SIGTERM)
             steps.append("finished")
 

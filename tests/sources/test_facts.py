@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from kubedial.engine.facts import NumaNode
-from kubedial.sources.facts import read_facts, running_kubelet
+from kubedial.sources.facts import find_kubelet_pid, read_facts
 
 TCP = """\
   sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode
@@ -80,7 +80,7 @@ def test_the_kubelets_own_ports_are_not_in_use(host):
     root = host({"proc/net/tcp": TCP, "proc/7/comm": "kubelet\n", "proc/8/comm": "dnsmasq\n"})
     (root / "proc/7/fd").mkdir()
     (root / "proc/7/fd/3").symlink_to("socket:[11]")
-    assert running_kubelet(root) == 7
+    assert find_kubelet_pid(root) == 7
     assert read_facts([], [], "/k", 7, root=root).ports_in_use == (53,)
     assert read_facts([], [], "/k", 99, root=root).ports_in_use == (53, 10250)
 
@@ -90,7 +90,7 @@ def test_a_kubelet_in_another_network_namespace_is_not_this_hosts(host):
     for process, namespace in (("self", "net:[1]"), ("7", "net:[2]")):
         (root / "proc" / process / "ns").mkdir(parents=True)
         (root / "proc" / process / "ns/net").symlink_to(namespace)
-    assert running_kubelet(root) is None
+    assert find_kubelet_pid(root) is None
 
 
 @pytest.mark.skipif(not os.access("/proc/net/tcp", os.R_OK), reason="needs Linux")

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 from kubedial.engine import Release, load_best_effort
-from kubedial.engine.documents import MAX_BYTES
+from kubedial.engine.documents.tree import MAX_BYTES
 from kubedial.sources import files
 from kubedial.sources.files import read_drop_ins, read_layers
 
@@ -37,7 +37,7 @@ def test_a_linked_folder_is_entered_only_with_a_trailing_slash(tmp_path: Path) -
 
     assert bare is not None
     assert slashed is not None
-    assert (len(bare.files), bare.skipped[0].reason) == (0, files.LINKED_FOLDER)
+    assert (len(bare.files), bare.skipped[0].reason) == (0, files.LINKED_DIRECTORY)
     assert len(slashed.files) == 1
 
 
@@ -56,6 +56,6 @@ def test_what_cannot_be_read_becomes_a_finding(tmp_path: Path) -> None:
 
 
 def test_a_folder_past_the_limit_is_refused(tmp_path: Path) -> None:
-    for number in range(files.MAX_FOLDER_BYTES // MAX_BYTES + 1):
+    for number in range(files.MAX_DIRECTORY_BYTES // MAX_BYTES + 1):
         (tmp_path / f"{number}.conf").write_bytes(bytes(MAX_BYTES))
     assert "limit" in read_drop_ins(str(tmp_path)).unreadable

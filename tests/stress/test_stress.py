@@ -4,13 +4,23 @@ from collections import Counter
 
 import pytest
 
+from kubedial.api.core import Pod, PodSpec
 from kubedial.api.meta import Condition, ObjectMeta
-from kubedial.api.nodeconfig import AssignmentRef, NodeConfigStatus, RevisionRef, UnappliedValue
+from kubedial.api.nodeconfig import (
+    AssignmentRef,
+    NodeConfigStatus,
+    NodeError,
+    ProbeRequest,
+    RevisionRef,
+    UnappliedValue,
+)
+from kubedial.api.probe import probe_pod_name
 from kubedial.api.profile import KubeletProfile, ProfileSpec, ProfileStatus
 from stress import promises
+from stress.background import churn
 from stress.promises import Container, KubeletEvent, Promise, Stopwatch
 from stress.record import Record
-from stress.schedule import Change, Fault, Kind, Mishap, schedule
+from stress.schedule import Change, Fault, FaultKind, Kind, schedule
 
 LOCAL = {"eventBurst": 100, "registryBurst": 7, "syncFrequency": "1m0s"}
 REVISIONS = {
@@ -38,6 +48,8 @@ def profile(reason):
 def test_the_seed_alone_decides_the_schedule():
     assert schedule(1, 1800) == schedule(1, 1800) != schedule(2, 1800)
     assert schedule(1, 300) == [event for event in schedule(1, 1800) if event.at < 300]
+    assert list(churn(1, 300)) == [event for event in churn(1, 1800) if event.at < 300]
+    assert len({event.what for event in churn(1, 1800)}) == 4
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -45,9 +57,9 @@ def test_half_an_hour_has_everything_and_no_change_while_the_api_server_is_away(
     events = schedule(seed, 1800)
     changes = [each for each in events if isinstance(each, Change)]
     faults = [each for each in events if isinstance(each, Fault)]
-    counts = Counter([each.kind for each in changes] + [each.mishap for each in faults])
-    assert min(counts[each] for each in (*Kind, *Mishap)) >= 3
-    for outage in (each for each in faults if each.mishap is Mishap.API_OUTAGE):
+    counts = Counter([each.kind for each in changes] + [each.kind for each in faults])
+    assert min(counts[each] for each in (*Kind, *FaultKind)) >= 3
+    for outage in (each for each in faults if each.kind is FaultKind.API_OUTAGE):
         assert not [each for each in changes if outage.at <= each.at <= outage.at + outage.lasts]
 
 
@@ -112,6 +124,32 @@ def test_a_node_may_blame_only_a_bad_revision(state, name, false):
     assert any(promises.false_blame_by_node("n1", claim, REVISIONS)) == false
 
 
+@pytest.mark.parametrize(
+    ("state", "name", "pod", "false"),
+    [
+        ("Inconclusive", "left@good", "background/flaky", True),
+        ("RollingBack", "left@typo", "background/flaky", True),
+        ("Held", "left@good", "background/flaky", True),
+        ("Trial", "left@good", "background/flaky", False),
+        ("Inconclusive", "left@good", "default/web", False),
+        ("RolledBack", "left@crash", "background/flaky", False),
+    ],
+)
+def test_a_harmless_change_may_wait_for_background_pods_but_not_stop(state, name, pod, false):
+    claim = status(state, name, error=NodeError(reason="PodsFailing", message="", pods=(pod,)))
+    assert any(promises.stopped_for_background_pods("n1", claim, REVISIONS)) == false
+
+
+def test_only_the_probe_pod_that_a_node_asks_for_is_wanted():
+    old, new, other = (
+        Pod(metadata=ObjectMeta(name=probe_pod_name(node, request)), spec=PodSpec(node_name=node))
+        for node, request in (("n1", "old"), ("n1", "new"), ("n2", "old"))
+    )
+    asking = status("Trial", probe=ProbeRequest(id="new", image="pause"))
+    assert promises.unwanted_probe_pods("n1", asking, [old, new, other]) == [old.metadata.name]
+    assert promises.unwanted_probe_pods("n1", status("Promoted"), [new]) == [new.metadata.name]
+
+
 def test_a_profile_may_blame_only_a_bad_revision():
     check = promises.false_blame_by_profile
     assert any(check(profile("Failed"), REVISIONS["left", "good"]))
@@ -120,7 +158,7 @@ def test_a_profile_may_blame_only_a_bad_revision():
 
 
 @pytest.mark.parametrize(
-    ("second", "orderly", "mishaps", "needless"),
+    ("second", "orderly", "recoveries", "needless"),
     [
         ({"eventBurst": 2}, True, [], False),
         ({"eventBurst": 1}, True, [], True),
@@ -130,10 +168,10 @@ def test_a_profile_may_blame_only_a_bad_revision():
         ({"eventBurst": 1}, True, [10, 105], True),
     ],
 )
-def test_a_restart_must_change_a_value(second, orderly, mishaps, needless):
+def test_a_restart_must_change_a_value(second, orderly, recoveries, needless):
     first = KubeletEvent(0, {"eventBurst": 1})
     events = first, KubeletEvent(100, orderly=orderly), KubeletEvent(101, second)
-    assert any(promises.needless_restart("n2", LOCAL, events, mishaps)) == needless
+    assert any(promises.needless_restart("n2", LOCAL, events, recoveries)) == needless
 
 
 def test_a_value_without_effect_must_be_admitted():

@@ -1,1 +1,1 @@
-"""The daemon on each node: observe the host, decide, act."""
+"""The daemon on each node. It observes the host, decides, and acts. Start at decide/step.py."""

@@ -1,20 +1,24 @@
-"""The parts of Kubernetes' own objects that kubedial reads."""
+"""The parts of Kubernetes' own objects that kubedial uses."""
 
 from datetime import datetime
 
 import msgspec
 
-from kubedial.api.meta import LabelSelector, Model, Object, Resource
+from kubedial.api.meta import LabelTest, Model, Object, Resource, compare_integers
+
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 
 
 class StatusCondition(Model, frozen=True, kw_only=True):
     type: str
     status: str = ""
     message: str = ""
+    last_transition_time: datetime | None = None
 
 
-def _holds(conditions: tuple[StatusCondition, ...], type_: str) -> bool:
-    return any(each.type == type_ and each.status == "True" for each in conditions)
+def _has_ready_status(conditions: tuple[StatusCondition, ...], status: str) -> bool:
+    return any(each.type == "Ready" and each.status == status for each in conditions)
 
 
 class Taint(Model, frozen=True, kw_only=True):
@@ -32,6 +36,8 @@ class NodeSpec(Model, frozen=True, kw_only=True):
 
 class NodeInfo(Model, frozen=True, kw_only=True):
     kubelet_version: str = ""
+    container_runtime_version: str = ""
+    architecture: str = ""
 
 
 class NodeStatus(Model, frozen=True, kw_only=True):
@@ -46,42 +52,123 @@ class Node(Object, frozen=True, kw_only=True):
 
     @property
     def ready(self) -> bool:
-        return _holds(self.status.conditions, "Ready")
+        return _has_ready_status(self.status.conditions, "True")
 
     @property
-    def given_up(self) -> bool:
-        """The control plane has not heard from it for too long."""
-        return any(
-            (each.type, each.status) == ("Ready", "Unknown") for each in self.status.conditions
-        )
+    def unreachable(self) -> bool:
+        """Whether the control plane has stopped hearing from the node, so that Ready is Unknown."""
+        return _has_ready_status(self.status.conditions, "Unknown")
 
 
 class Resources(Model, frozen=True, kw_only=True):
     requests: dict[str, str] = msgspec.field(default_factory=dict)
+    limits: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Present(Model, frozen=True, kw_only=True):
+    """A part of an object of which kubedial needs to know only that it is there."""
+
+
+class AppArmorProfile(Model, frozen=True, kw_only=True):
+    type: str = ""
+
+
+class SecurityContext(Model, frozen=True, kw_only=True):
+    app_armor_profile: AppArmorProfile = AppArmorProfile()
+
+
+class RestartRule(Model, frozen=True, kw_only=True):
+    action: str = ""
+
+
+class VolumeMount(Model, frozen=True, kw_only=True):
+    recursive_read_only: str = ""
+    bind_mount_options: tuple[str, ...] = ()
+
+
+class EnvSource(Model, frozen=True, kw_only=True):
+    file_key_ref: Present | None = None
+
+
+class EnvVar(Model, frozen=True, kw_only=True):
+    value_from: EnvSource = EnvSource()
+
+
+class Hook(Model, frozen=True, kw_only=True):
+    sleep: Present | None = None
+
+
+class Lifecycle(Model, frozen=True, kw_only=True):
+    post_start: Hook = Hook()
+    pre_stop: Hook = Hook()
+    stop_signal: str = ""
+
+
+class HttpGetAction(Model, frozen=True, kw_only=True):
+    protocol: str = ""
+
+
+class GrpcAction(Model, frozen=True, kw_only=True):
+    mode: str = ""
+
+
+class Probe(Model, frozen=True, kw_only=True):
+    http_get: HttpGetAction = HttpGetAction()
+    grpc: GrpcAction = GrpcAction()
 
 
 class Container(Model, frozen=True, kw_only=True):
+    name: str = ""
     resources: Resources = msgspec.field(default_factory=Resources)
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    security_context: SecurityContext = SecurityContext()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+    env: tuple[EnvVar, ...] = ()
+    lifecycle: Lifecycle = Lifecycle()
+    startup_probe: Probe = Probe()
+    liveness_probe: Probe = Probe()
+    readiness_probe: Probe = Probe()
+
+
+class Projection(Model, frozen=True, kw_only=True):
+    cluster_trust_bundle: Present | None = None
+    pod_certificate: Present | None = None
+
+
+class ProjectedVolume(Model, frozen=True, kw_only=True):
+    sources: tuple[Projection, ...] = ()
+
+
+class EmptyDirVolume(Model, frozen=True, kw_only=True):
+    mode: int | None = None
+
+
+class Volume(Model, frozen=True, kw_only=True):
+    image: Present | None = None
+    git_repo: Present | None = None
+    projected: ProjectedVolume = ProjectedVolume()
+    empty_dir: EmptyDirVolume | None = None
 
 
 class Sysctl(Model, frozen=True, kw_only=True):
     name: str
 
 
-class PodSecurityContext(Model, frozen=True, kw_only=True):
+class PodSecurityContext(SecurityContext, frozen=True, kw_only=True):
     sysctls: tuple[Sysctl, ...] = ()
-
-
-class NodeRequirement(Model, frozen=True, kw_only=True):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
+    supplemental_groups_policy: str = ""
 
 
 class NodeSelectorTerm(Model, frozen=True, kw_only=True):
-    match_expressions: tuple[NodeRequirement, ...] = ()
-    match_fields: tuple[NodeRequirement, ...] = ()
+    match_expressions: tuple[LabelTest, ...] = ()
+    match_fields: tuple[LabelTest, ...] = ()
+
+    def matches(self, node: Node) -> bool:
+        fields = {"metadata.name": node.metadata.name}
+        results = [each.matches(node.metadata.labels) for each in self.match_expressions]
+        results += [each.matches(fields) for each in self.match_fields]
+        return bool(results) and all(results)
 
 
 class NodeSelector(Model, frozen=True, kw_only=True):
@@ -104,6 +191,13 @@ class Toleration(Model, frozen=True, kw_only=True):
     value: str = ""
     effect: str = ""
 
+    def matches(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return compare_integers(taint.value, self.operator, self.value)
+        return self.operator == "Exists" or self.value == taint.value
+
 
 class PodSpec(Model, frozen=True, kw_only=True):
     node_name: str = ""
@@ -116,6 +210,39 @@ class PodSpec(Model, frozen=True, kw_only=True):
     node_selector: dict[str, str] = msgspec.field(default_factory=dict)
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
+    priority: int = 0
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Present, ...] = ()
+    host_network: bool = False
+    host_users: bool | None = None
+    hostname_override: str = ""
+
+
+class ContainerWaiting(Model, frozen=True, kw_only=True):
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerTerminated(Model, frozen=True, kw_only=True):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    finished_at: datetime | None = None
+
+
+class ContainerState(Model, frozen=True, kw_only=True):
+    waiting: ContainerWaiting | None = None
+    terminated: ContainerTerminated | None = None
+
+
+class ContainerStatus(Model, frozen=True, kw_only=True):
+    name: str = ""
+    container_id: str = msgspec.field(default="", name="containerID")
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+    allocated_resources: dict[str, str] | None = None
+    resources: Resources | None = None
 
 
 class PodStatus(Model, frozen=True, kw_only=True):
@@ -123,6 +250,12 @@ class PodStatus(Model, frozen=True, kw_only=True):
     reason: str = ""
     message: str = ""
     conditions: tuple[StatusCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    start_time: datetime | None = None
+    qos_class: str = ""
+    allocated_resources: dict[str, str] | None = None
+    extended_resource_claim_status: Present | None = None
 
 
 class Pod(Object, frozen=True, kw_only=True):
@@ -130,12 +263,8 @@ class Pod(Object, frozen=True, kw_only=True):
     status: PodStatus = PodStatus()
 
     @property
-    def full_name(self) -> str:
-        return f"{self.metadata.namespace}/{self.metadata.name}"
-
-    @property
     def ready(self) -> bool:
-        return _holds(self.status.conditions, "Ready")
+        return _has_ready_status(self.status.conditions, "True")
 
     @property
     def ended(self) -> bool:
@@ -143,54 +272,58 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def static(self) -> bool:
-        return "kubernetes.io/config.mirror" in self.metadata.annotations
+        return _MIRROR_ANNOTATION in self.metadata.annotations
+
+    @property
+    def uid_on_node(self) -> str:
+        """The UID by which the kubelet knows the pod. A static pod's differs from its mirror's."""
+        return self.metadata.annotations.get(_MIRROR_ANNOTATION) or self.metadata.uid
+
+    @property
+    def critical(self) -> bool:
+        return self.static or self.spec.priority >= _SYSTEM_CRITICAL_PRIORITY
 
     @property
     def drainable(self) -> bool:
-        """Whether a drain has to remove it. Static and DaemonSet pods belong to the node."""
+        """Whether a drain has to remove the pod. Static and DaemonSet pods stay."""
         daemon = any(owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
         return not (self.ended or self.static or daemon)
 
-    def belongs_on(self, node: Node) -> bool:
-        """Whether its node selector, node affinity and tolerations would admit it there today."""
-        labels = node.metadata.labels
+    def allocated_to(self, container: Container) -> dict[str, str]:
+        """Return the requests that the kubelet has granted, leaving out any pending resize."""
+        for status in self.status.container_statuses + self.status.init_container_statuses:
+            # 1.32 reports only the resources that are in force.
+            granted = status.allocated_resources or (status.resources and status.resources.requests)
+            if status.name == container.name and granted:
+                return _merge_granted(container.resources.requests, granted)
+        return container.resources.requests
+
+    @property
+    def allocated_at_pod_level(self) -> dict[str, str]:
+        """The requests that the kubelet has granted to the pod as a whole."""
+        return _merge_granted(self.spec.resources.requests, self.status.allocated_resources or {})
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(each.matches(taint) for each in self.spec.tolerations)
+
+    def fits_node(self, node: Node) -> bool:
+        """Return True if the pod's selector, affinity and tolerations still fit the node."""
         required = self.spec.affinity.node_affinity.required
         # The kubelet exempts static pods from taints.
-        barring = [] if self.static else [t for t in node.spec.taints if t.effect == "NoExecute"]
+        taints = [] if self.static else [t for t in node.spec.taints if t.effect == "NoExecute"]
         return (
-            LabelSelector(match_labels=self.spec.node_selector).matches(labels)
-            and (not required or any(_term_matches(t, node) for t in required.node_selector_terms))
-            and all(any(_tolerates(t, taint) for t in self.spec.tolerations) for taint in barring)
+            self.spec.node_selector.items() <= node.metadata.labels.items()
+            and (not required or any(term.matches(node) for term in required.node_selector_terms))
+            and all(map(self.tolerates, taints))
         )
 
 
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    return (
-        toleration.effect in ("", taint.effect)
-        and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
-    )
-
-
-def _term_matches(term: NodeSelectorTerm, node: Node) -> bool:
-    fields = {"metadata.name": node.metadata.name}
-    tests = [_meets(each, node.metadata.labels) for each in term.match_expressions]
-    tests += [_meets(each, fields) for each in term.match_fields]
-    return bool(tests) and all(tests)
-
-
-def _meets(requirement: NodeRequirement, labels: dict[str, str]) -> bool:
-    value = labels.get(requirement.key)
-    match requirement.operator:
-        case "In" | "NotIn":
-            return (value in requirement.values) == (requirement.operator == "In")
-        case "Exists" | "DoesNotExist":
-            return (value is not None) == (requirement.operator == "Exists")
-    try:
-        difference = int(value or "") - int(requirement.values[0])
-    except (ValueError, IndexError):
-        return False
-    return difference > 0 if requirement.operator == "Gt" else difference < 0
+def _merge_granted(requests: dict[str, str], granted: dict[str, str]) -> dict[str, str]:
+    """Return the requests with the granted CPU and memory. Only those can be resized."""
+    if not requests or requests == granted:
+        return requests
+    resizable = {"cpu", "memory"} & requests.keys() & granted.keys()
+    return requests | {name: granted[name] for name in resizable}
 
 
 class LeaseSpec(Model, frozen=True, kw_only=True):
@@ -219,6 +352,18 @@ class SigningRequest(Object, frozen=True, kw_only=True):
 class ConfigMap(Object, frozen=True, kw_only=True):
     data: dict[str, str] = msgspec.field(default_factory=dict)
     binary_data: dict[str, bytes] = msgspec.field(default_factory=dict)
+
+
+RESTRICTED_CONTAINER = {
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+}
+
+
+def restrict_to_user(uid: int) -> dict[str, object]:
+    """Return what the restricted Pod Security Standard needs besides `RESTRICTED_CONTAINER`."""
+    return {"runAsNonRoot": True, "runAsUser": uid, "seccompProfile": {"type": "RuntimeDefault"}}
 
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", ConfigMap)

@@ -1,10 +1,10 @@
 """The ControllerRevisions in which each profile's past content is kept."""
 
+from kubedial.api.install.rbac import MANAGED
 from kubedial.api.meta import NAMESPACE, Object, ObjectMeta, Resource
 from kubedial.api.nodeconfig import Revision
-from kubedial.api.rbac import MANAGED
 
-# An object's name has 253 characters, and so may a profile's. The digest covers the whole name.
+# Both names are limited to 253 characters, so the profile's is cut. The digest covers all of it.
 _NAME_PREFIX_LENGTH = 200
 
 
@@ -15,7 +15,7 @@ class StoredRevision(Object, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, revision: Revision, number: int) -> "StoredRevision":
-        # No owner: a retained revision has to outlive its profile.
+        # It has no owner, because a retained revision has to outlive its profile.
         name = f"{revision.profile[:_NAME_PREFIX_LENGTH].rstrip('.-')}-{revision.revision}"
         return cls(metadata=ObjectMeta(name=name, labels=MANAGED), revision=number, data=revision)
 

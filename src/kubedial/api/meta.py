@@ -1,4 +1,4 @@
-"""What all Kubernetes objects share: metadata, conditions, selectors, and where they are served."""
+"""The parts that all Kubernetes objects share: metadata, conditions, selectors and URLs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 GROUP = "kubedial.io"
 VERSION = "v1beta1"
@@ -20,7 +21,7 @@ _UNITS = ("h", "m", "s", "ms")
 Duration = Annotated[
     str,
     Meta(
-        # Each unit once, so that the sum cannot overflow.
+        # Each unit may appear once, so that the sum cannot overflow.
         pattern="^" + "".join(rf"([0-9]{{1,6}}(\.[0-9]{{1,3}})?{u})?" for u in _UNITS) + "$",
         min_length=2,
         max_length=32,
@@ -33,8 +34,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, renam
     """A part of an object. Decoding skips the fields that a model does not declare."""
 
 
-class Rule(NamedTuple):
-    """A check across fields: in CEL for the API server, and in Python for files."""
+class CelRule(NamedTuple):
+    """A check across fields, written in CEL for the API server and in Python for files."""
 
     cel: str
     holds: Callable[[Any], bool]
@@ -49,6 +50,11 @@ class OwnerReference(Model, frozen=True, kw_only=True):
     controller: bool = False
 
 
+class ManagedFields(Model, frozen=True, kw_only=True):
+    subresource: str = ""
+    time: datetime | None = None
+
+
 class ObjectMeta(Model, frozen=True, kw_only=True):
     name: str = ""
     namespace: str = ""
@@ -61,17 +67,28 @@ class ObjectMeta(Model, frozen=True, kw_only=True):
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
     finalizers: tuple[str, ...] = ()
     owner_references: tuple[OwnerReference, ...] = ()
+    managed_fields: tuple[ManagedFields, ...] = ()
+
+    @property
+    def status_written_at(self) -> datetime | None:
+        """The time of the last status write, by the API server's clock and not the writer's."""
+        times = (each.time for each in self.managed_fields if each.subresource == "status")
+        return max(filter(None, times), default=None)
 
 
 class Object(Model, frozen=True, kw_only=True):
     metadata: ObjectMeta
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
 
 
 ObjectT = TypeVar("ObjectT", bound=Object)
 
 
 class Resource(msgspec.Struct, Generic[ObjectT], frozen=True):
-    """Where the API server keeps one kind, and the model that its objects are read into."""
+    """Where the API server serves one kind, and the model that its objects are decoded into."""
 
     api_version: str
     kind: str
@@ -80,23 +97,23 @@ class Resource(msgspec.Struct, Generic[ObjectT], frozen=True):
     namespace: str = ""
     """Empty for a cluster-scoped kind, or for all namespaces."""
     status_by_node: bool = False
-    """A node writes the status, so one that does not fit the model is read as none."""
+    """A node writes the status, so a status that does not fit the model is read as empty."""
 
     def within(self, namespace: str) -> "Resource[ObjectT]":
-        return msgspec.structs.replace(self, namespace=namespace)
+        return replace(self, namespace=namespace)
 
 
 class Condition(Model, frozen=True, kw_only=True):
     type: Word
-    """The aspect that this condition is about."""
+    """The name of the condition."""
     status: Literal["True", "False", "Unknown"]
-    """Whether it holds."""
+    """Whether the condition is true."""
     reason: Word
-    """Why, as one stable word."""
+    """The cause of the status, as one word for programs."""
     message: Message = ""
-    """Why, for people."""
+    """The cause of the status, as a message for people."""
     observed_generation: int = 0
-    """The generation of the spec that it describes."""
+    """The generation of the spec that this condition describes."""
     last_transition_time: datetime | None = None
     """When the status last changed."""
 
@@ -117,50 +134,68 @@ def find_condition(conditions: Iterable[Condition], type_: str) -> Condition | N
 def with_transition_times(
     conditions: Iterable[Condition], previous: tuple[Condition, ...], now: datetime
 ) -> tuple[Condition, ...]:
-    """Date each condition: `now` if its status has just changed, and as before if it has not."""
+    """Return the conditions with their times: `now` for a changed status, or the old time."""
 
-    def dated(condition: Condition) -> Condition:
+    def add_time(condition: Condition) -> Condition:
         before = find_condition(previous, condition.type)
-        since = (
-            before.last_transition_time if before and before.status == condition.status else None
-        )
-        return msgspec.structs.replace(
-            condition, last_transition_time=since or now.replace(microsecond=0)
-        )
+        since = before and before.status == condition.status and before.last_transition_time
+        return replace(condition, last_transition_time=since or now.replace(microsecond=0))
 
-    return tuple(map(dated, conditions))
+    return tuple(map(add_time, conditions))
 
 
 def clipped(message: str, limit: int = MAX_MESSAGE_LENGTH) -> str:
     return message if len(message) <= limit else message[: limit - 3] + "..."
 
 
-class Requirement(Model, frozen=True, kw_only=True):
+class LabelTest(Model, frozen=True, kw_only=True):
+    """One expression of a label selector or of a pod's node affinity."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In" | "NotIn":
+                return (value in self.values) == (self.operator == "In")
+            case "Exists" | "DoesNotExist":
+                return (value is not None) == (self.operator == "Exists")
+        return compare_integers(value or "", self.operator, next(iter(self.values), ""))
+
+
+def compare_integers(value: str, operator: str, bound: str) -> bool:
+    """Return True if both are integers, and `value` is greater (Gt) or less (Lt) than `bound`."""
+    try:
+        difference = int(value) - int(bound)
+    except ValueError:
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0
+
+
+class Requirement(LabelTest, frozen=True, kw_only=True):
     key: Annotated[str, Meta(min_length=1, max_length=317)]
-    """The label."""
+    """The key of the label to test."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     """How the label is tested."""
     values: Annotated[tuple[Word, ...], Meta(max_length=256)] = ()
-    """What In and NotIn compare it with."""
+    """The values that In and NotIn compare the label with."""
 
     RULES = (
-        Rule(
+        CelRule(
             "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
             lambda self: (self.operator in ("In", "NotIn")) == bool(self.values),
             "In and NotIn need values; Exists and DoesNotExist take none",
         ),
     )
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        found = labels.get(self.key) in self.values if self.values else self.key in labels
-        return found == (self.operator in ("In", "Exists"))
-
 
 class LabelSelector(Model, frozen=True, kw_only=True):
     match_labels: dict[str, str] = msgspec.field(default_factory=dict)
     """Labels that must all be present, with these values."""
     match_expressions: Annotated[tuple[Requirement, ...], Meta(max_length=64)] = ()
-    """Tests that must all pass."""
+    """Tests of labels that must all pass."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(

@@ -1,4 +1,4 @@
-"""NodeKubeletConfig: what the controller asks of one node, and what the node's agent answers."""
+"""NodeKubeletConfig: what the controller asks of one node, and what the node's agent reports."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -9,45 +9,31 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from kubedial.api.meta import (
-    API_VERSION,
-    GROUP,
-    NAMESPACE,
-    Conditions,
-    Duration,
-    Message,
-    Model,
-    Name,
-    Object,
-    Resource,
-    Word,
-)
+from kubedial.api import meta
+from kubedial.api.meta import Conditions, Duration, Message, Model, Name, Object, Resource, Word
 from kubedial.engine.release import Release
 
-FREEZE_ANNOTATION = f"{GROUP}/freeze"
-"""Set to "true", it keeps a Node as it is. On kubedial's Namespace, it keeps every node."""
+FREEZE_ANNOTATION = f"{meta.GROUP}/freeze"
+"""Set it to "true" on a Node to freeze that node, or on kubedial's Namespace to freeze all."""
 
-AWAITING_TURN = "AwaitingTurn"
-"""The reason with which a parked node says that it could go ahead now."""
-
-AGENT_LABEL = f"{GROUP}/agent"
-"""Set to "false" on a Node, it keeps the installer's DaemonSet away."""
+AGENT_LABEL = f"{meta.GROUP}/agent"
+"""Set it to "false" on a Node to keep the installer's DaemonSet off that node."""
 
 STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/kubedial"
-"""A taint to register a Node with. It is removed once the node has its profiles."""
+"""Register a Node with this taint to keep pods off it until the node has its profiles."""
 
 CONFIRMED = "Confirmed"
 UNINSTALLING = "Uninstalling"
 AWAITING_ACCESS = "AwaitingAccess"
 """The reason with which Confirmed asks for the right to read the node's own /configz."""
 STARTING = "Starting"
-"""Its reason while the kubelet has yet to run with the values."""
+"""The reason of Confirmed until the kubelet has started with the values."""
 
-STORE_FOLDER = "/var/lib/kubedial"
+STORE_DIRECTORY = "/var/lib/kubedial"
 FILES_PREFIX = "files-"
 
 LOCAL = "local"
-"""The name of the empty assignment: the node's own configuration, with nothing of ours."""
+"""The name of the empty assignment, under which a node runs only its own configuration."""
 
 MAX_REVISIONS = 32
 MAX_CONTENT_LENGTH = 32 * 1024
@@ -55,10 +41,11 @@ MAX_FILES = 64
 MAX_VARIANTS = 16
 MAX_REVISION_BYTES = 512 * 1024
 MAX_ASSIGNMENT_BYTES = 1024 * 1024
-"""As JSON. It leaves room for the status within etcd's limit of 1.5 MiB for one object."""
+"""This size as JSON leaves room for the status within etcd's limit of 1.5 MiB for one object."""
 
 MAX_STEPS = 2 * MAX_REVISIONS
 MAX_SUPERSEDED = 8
+MAX_ACKNOWLEDGED = 64
 
 MAX_LISTED = 32
 """A status lists this many pods or values at most."""
@@ -67,8 +54,10 @@ AssignmentName = Annotated[str, Meta(max_length=MAX_REVISIONS * 320)]
 FieldName = Annotated[str, Meta(max_length=512)]
 Instant = Annotated[datetime, Meta(tz=True)]
 AutoReserve = Annotated[tuple[Literal["cpu", "memory"], ...], Meta(max_length=2)]
-StepRole = Literal["Canary", "Batch", "Join", "Return", "Parting"]
-RuleIds = Annotated[tuple[Word, ...], Meta(max_length=64)]
+StepRole = Literal["Canary", "Batch", "NoRestart", "Join", "Return", "Parting"]
+# Only the API server refuses an empty ID, so that an object which has one can still be read.
+RuleId = Annotated[str, Meta(max_length=128, extra_json_schema={"minLength": 1})]
+RuleIds = Annotated[tuple[RuleId, ...], Meta(max_length=MAX_ACKNOWLEDGED)]
 
 
 Content = Annotated[str, Meta(max_length=MAX_CONTENT_LENGTH)]
@@ -83,7 +72,7 @@ ConfigMapKey = Annotated[
 
 
 def is_frozen(annotations: Mapping[str, str]) -> bool:
-    """Whoever writes "yes" or "True" wants a freeze too, so only "false" is none."""
+    """Return True unless the annotation is absent or "false", so that "yes" freezes too."""
     return annotations.get(FREEZE_ANNOTATION, "false").lower() != "false"
 
 
@@ -91,20 +80,20 @@ class ConfigMapSource(Model, frozen=True, kw_only=True):
     namespace: Name
     """The ConfigMap's namespace."""
     name: Name
-    """Its name."""
+    """The ConfigMap's name."""
     uid: Word
-    """Its UID."""
+    """The ConfigMap's UID."""
     resource_version: Word
-    """The version at which this content was first read."""
+    """The ConfigMap's resourceVersion when this content was first read."""
     kubelet_config_key: ConfigMapKey
     """The key that holds the configuration."""
 
 
 class SiblingFile(Model, frozen=True, kw_only=True):
     name: ConfigMapKey
-    """Its key, which is its name on the node."""
+    """The key in the ConfigMap, which is also the file's name on the node."""
     content: bytes
-    """In base64."""
+    """The file's content, in base64."""
 
 
 SiblingFiles = Annotated[tuple[SiblingFile, ...], Meta(max_length=MAX_FILES)]
@@ -112,22 +101,22 @@ SiblingFiles = Annotated[tuple[SiblingFile, ...], Meta(max_length=MAX_FILES)]
 
 class Variant(Model, frozen=True, kw_only=True):
     release: Word
-    """The kubelet release that it is for, such as 1.34."""
+    """The kubelet release that this variant is for, such as 1.34."""
     config_map: ConfigMapSource
-    """Where it was read."""
+    """The ConfigMap that this variant was read from."""
     content: Content
-    """As in a revision."""
+    """A partial KubeletConfiguration as JSON text, in which null unsets a value."""
     files: SiblingFiles = ()
-    """As in a revision."""
+    """The ConfigMap's other keys. Relative paths in the content refer to them."""
 
 
 class RevisionRef(Model, frozen=True, kw_only=True):
     profile: Name
-    """The KubeletProfile."""
+    """The name of the KubeletProfile."""
     revision: Word
-    """The digest of what that profile said."""
+    """The digest that identifies one version of the profile's content."""
     config_map: ConfigMapSource | None = None
-    """Where the content was read, if not in the profile itself."""
+    """The ConfigMap that the content was read from, if the profile uses one."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -142,19 +131,19 @@ class Revision(RevisionRef, frozen=True, kw_only=True):
     auto_reserve: AutoReserve = ()
     """The entries of kubeReserved that the node sizes from its own capacity."""
     replace: bool = False
-    """The content stands in for the node's --config file, instead of being laid over it."""
+    """If true, the content replaces the node's --config file instead of being merged over it."""
     files: SiblingFiles = ()
     """The ConfigMap's other keys. Relative paths in the content refer to them."""
     variants: Annotated[tuple[Variant, ...], Meta(max_length=MAX_VARIANTS)] = ()
-    """If there are any, the node takes content and files from the one for its kubelet."""
+    """The content for each kubelet release. If there are any, the node uses its release's."""
 
     @property
-    def files_folder(self) -> str:
-        """Where a node keeps the files. It changes with them, and with nothing else."""
+    def files_directory(self) -> str:
+        """The directory in which a node keeps the files. It changes only when they do."""
         if self.config_map is None:
             return ""
         digest = hashlib.sha256(msgspec.json.encode(self.files)).hexdigest()[:16]
-        return f"{STORE_FOLDER}/checkpoints/{FILES_PREFIX}{digest}"
+        return f"{STORE_DIRECTORY}/checkpoints/{FILES_PREFIX}{digest}"
 
     def as_variant(self, variant: Variant) -> "Revision":
         return msgspec.structs.replace(
@@ -166,20 +155,20 @@ class Revision(RevisionRef, frozen=True, kw_only=True):
         )
 
     def for_release(self, release: Release | None) -> "Revision | None":
-        """What a kubelet of this release gets, if anything."""
+        """Return what a kubelet of this release gets, or None if no variant is for it."""
         matching = (self.as_variant(each) for each in self.variants if each.release == str(release))
         return next(matching, None) if self.variants else self
 
     def for_node(
         self, release: Release | None, active: "AssignmentRef | None"
     ) -> "Revision | None":
-        """The same, but a node that has this revision keeps its variant if none fits any more."""
+        """Return what the node gets. If no variant is for its release, it keeps the one it has."""
         had = [ref.config_map for ref in active.revisions if ref.key == self.key] if active else []
         kept = (self.as_variant(each) for each in self.variants if each.config_map in had)
         return self.for_release(release) or next(kept, None)
 
-    def lacking(self, release: Release | None) -> str:
-        """Why a kubelet of this release gets nothing."""
+    def describe_missing_variant(self, release: Release | None) -> str:
+        """Return the message for a node whose release has no variant."""
         source = self.variants[0].config_map
         name = f"{source.namespace}/{source.name.rpartition('-')[0]}-{release}"
         return f"there is no ConfigMap {name}, so the node keeps what it has. Create it."
@@ -187,9 +176,9 @@ class Revision(RevisionRef, frozen=True, kw_only=True):
 
 class AssignmentRef(Model, frozen=True, kw_only=True):
     name: AssignmentName
-    """`local`, or each PROFILE@REVISION, joined by commas."""
+    """Each PROFILE@REVISION, joined by commas, or `local` if there is none."""
     revisions: Annotated[tuple[RevisionRef, ...], Meta(max_length=MAX_REVISIONS)] = ()
-    """The same, as data."""
+    """The revisions that the name lists."""
 
     @classmethod
     def of(cls, revisions: Iterable[RevisionRef]) -> "AssignmentRef":
@@ -203,19 +192,27 @@ class AssignmentRef(Model, frozen=True, kw_only=True):
 
 class Assignment(Model, frozen=True, kw_only=True):
     revisions: Annotated[tuple[Revision, ...], Meta(max_length=MAX_REVISIONS)]
-    """Lowest priority first. An empty list means the node's local configuration."""
+    """The revisions to run, lowest priority first. An empty list means the local configuration."""
     soak: Duration = "10m"
-    """How long the node must stay healthy on it before it becomes last-known-good."""
+    """How long the node must stay healthy before the assignment becomes last-known-good."""
     acknowledge: RuleIds = ()
-    """The rules whose predictions the operator overrides."""
+    """The rules that must not stop this change."""
+    acknowledged_by: dict[str, RuleIds] = msgspec.field(default_factory=dict)
+    """The rules that each of the node's profiles acknowledges. A profile's entry excuses only its
+    own values, and errors that the node has already."""
     retry: Word = ""
-    """A new value makes the node try again an assignment that has failed."""
+    """A new value makes the node try a failed assignment again."""
     restart: Word = ""
     """A new value lets one restart activate the edits that others have made on the node."""
     drained: bool = False
     """The controller has drained the node for this assignment."""
     parked: bool = False
-    """The node was held, and has given up its turn. It keeps checking, but restarts nothing."""
+    """The node was held and has given up its rollout slot. It keeps checking, with no restart."""
+    probe: bool = False
+    """The node is a canary, and promotes the change only after a probe pod has worked on it."""
+    completed: bool = False
+    """The rollout of these revisions is complete. So the node leaves out any value that its kubelet
+    release refuses, as it does after an upgrade."""
 
     @property
     def ref(self) -> AssignmentRef:
@@ -223,37 +220,41 @@ class Assignment(Model, frozen=True, kw_only=True):
 
 
 class NodeState(StrEnum):
-    """Where the assigned configuration stands on a node."""
+    """What has become of the configuration that is assigned to a node."""
 
     PROMOTED = "Promoted"
-    """It is active, and is last-known-good."""
+    """The kubelet runs the configuration, which has become last-known-good."""
     TRIAL = "Trial"
-    """It is active, and being watched. An `error` says why the trial is paused."""
+    """The kubelet runs the configuration, and the agent watches it until the soak ends. If there
+    is a `status.error`, it says why the trial is paused."""
     HELD = "Held"
-    """It cannot be tried safely now, through no fault of its own. The agent keeps checking."""
+    """The configuration cannot be tried safely now, and is not to blame for that. The agent checks
+    again at least every 15 s."""
     FROZEN = "Frozen"
-    """The operator has frozen the node."""
+    """The node is frozen, or its agent is paused. On a frozen node, the agent still undoes a trial
+    that stops the kubelet. A paused agent does nothing."""
     REFUSED = "Refused"
-    """A failure: it would stop this kubelet, and was never written."""
+    """The configuration failed the checks before a restart, and was never written."""
     ROLLING_BACK = "RollingBack"
-    """Its trial went wrong. The verdict follows once last-known-good has started."""
+    """The trial went wrong, and the agent is restoring last-known-good. The verdict follows."""
     ROLLED_BACK = "RolledBack"
-    """A failure: it was tried and did harm, which ended with last-known-good."""
+    """The configuration failed: it caused a problem that ended with last-known-good."""
     INCONCLUSIVE = "Inconclusive"
-    """It was undone on suspicion, and is not to blame. Only the operator starts another try."""
+    """The agent undid the change, but could not tell whether the change caused the problem. This
+    counts as neither a pass nor a failure."""
     NODE_FAULT = "NodeFault"
-    """The kubelet does not work on last-known-good either."""
+    """The kubelet does not work with last-known-good either, so the agent stops restarting it."""
     UNINSTALLED = "Uninstalled"
     """The agent has been removed from the node."""
 
 
 class NodeError(Model, frozen=True, kw_only=True):
     reason: Word
-    """The cause, as one stable word."""
+    """The cause, as one word for programs."""
     message: Message
     """What is wrong, and what to do."""
     rule: Word = ""
-    """The rule behind a prediction, which a profile's `acknowledge` can override."""
+    """The rule that was broken. Add it to the profile's `spec.acknowledge` to override it."""
     field: FieldName = ""
     """The field at fault, where one is known."""
     pods: Annotated[tuple[FieldName, ...], Meta(max_length=MAX_LISTED)] = ()
@@ -266,70 +267,83 @@ class Step(Model, frozen=True, kw_only=True):
     """The controller's own record of one profile's change to this node. Agents do not read it."""
 
     profile: Name
-    """The KubeletProfile, which takes the blame for a failure."""
+    """The KubeletProfile that makes the change."""
     rollout: Word
     """The rollout that the step belongs to."""
     role: StepRole
-    """Canary and Batch are paced. Join equips a new node, Return takes back a change that was not
-    promoted, and Parting leaves a removal for a node that cannot be reached."""
+    """How the step is paced. Canary and Batch each use a rollout slot. NoRestart applies only if it
+    needs no restart. Join configures a new node. Return takes back a change that was not promoted.
+    Parting leaves a removal for a node that cannot be reached."""
+    first_use: Word = ""
+    """The rollout of a value that runs for the first time in this step. A failure counts against
+    it."""
     revision: Word = ""
-    """The revision that it brings. Without one, it takes the profile away."""
+    """The revision that the step applies. If absent, the step removes the profile."""
     previous: Word = ""
-    """The revision that the node had promoted before it, if any."""
+    """The revision that the node had promoted before this step, if any."""
     superseded: Annotated[tuple[Word, ...], Meta(max_length=MAX_SUPERSEDED)] = ()
-    """The revisions whose trials it cut short. The node may have promoted one just before."""
+    """The revisions whose trials this step cut short. The node may just have promoted one of
+    them."""
     restart: Word = ""
-    """The restart request that it serves."""
+    """The `rollout restart` request that the step carries out."""
     drain_deadline: datetime | None = None
-    """Set while the node is cordoned for it: when the drain is given up."""
+    """When the drain times out. It is set while the node is cordoned for this step."""
     drain_failed: bool = False
-    """A drain was tried, and did not free the change. Only a retry drains again."""
+    """A drain was tried, but the change is still held. Only a retry drains the node again."""
     outcome: Word = ""
-    """The node's last state. Absent for as long as the assignment is this step's."""
+    """The node's last state in this step. It is absent until another assignment follows."""
     error: NodeError | None = None
-    """What went with that outcome."""
+    """The error that the node reported with that outcome."""
     recheck_at: datetime | None = None
-    """When a held change that was taken back is offered again."""
+    """When the controller offers the change again, after it withdrew it from a held node."""
 
 
 class NodeConfigSpec(Model, frozen=True, kw_only=True):
     assignment: Assignment | None = None
-    """What the node should run. Without one, it keeps what it has."""
+    """What the node should run. If absent, the node keeps what it has."""
     frozen: bool = False
-    """Start nothing and promote nothing. A trial that kills the kubelet is still undone."""
+    """The agent starts and promotes nothing. It still undoes a trial that stops the kubelet."""
     answer_by: datetime | None = None
-    """A node that has not answered this spec by then is taken to have no agent."""
+    """If the node has not answered this spec by this time, on the API server's clock, the
+    controller assumes that it has no agent."""
     steps: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = ()
     """The latest step of each profile, oldest first."""
     uninstall: Literal["Revert", "Retain"] | None = None
-    """The agent removes itself, and restores the local configuration or keeps what runs."""
+    """Tells the agent to remove itself. Revert restores the local configuration, and Retain keeps
+    what the kubelet runs."""
 
 
 class UnappliedValue(Model, frozen=True, kw_only=True):
     field: FieldName
     """The field that a profile sets."""
     rule: Word
-    """The kind of cause."""
+    """The rule that names the cause, such as value-masked."""
     message: Message
     """Why the kubelet does not use the value."""
 
 
 class DriftKind(StrEnum):
+    """The kinds of drift, most serious first."""
+
     WOULD_NOT_START = "WouldNotStart"
+    """The kubelet would not start again with what is on disk now. A missing file or a changed
+    sysctl is noticed within two minutes."""
     DROP_IN_EDITED = "DropInEdited"
+    """Someone edited or removed kubedial's drop-in. The agent puts it back, unless it has
+    `--on-drift=report`, and reports the edit for 15 s more."""
     RESTART_PENDING = "RestartPending"
+    """The next restart will change an effective value, or run another kubelet binary."""
     LAYER_EDITED = "LayerEdited"
+    """Someone else's file or flag has changed since the kubelet started, with or without effect."""
 
 
 class Drift(Model, frozen=True, kw_only=True):
     kind: Word
-    """WouldNotStart: what is on disk would stop the kubelet. DropInEdited: our file is not as
-    assigned, or was not a moment ago. RestartPending: the next restart changes a value.
-    LayerEdited: someone else's file or flag has changed since the kubelet started."""
+    """One of WouldNotStart, DropInEdited, RestartPending and LayerEdited."""
     field: FieldName = ""
     """The field or flag, where one is known."""
     file: FieldName = ""
-    """Where the change is."""
+    """The file or command line that has changed."""
     message: Message
     """What has happened."""
 
@@ -338,14 +352,21 @@ class TrialStatus(Model, frozen=True, kw_only=True):
     started_at: Instant
     """When the trial began."""
     ends_at: Instant | None = None
-    """When it will be promoted if it stays healthy. Absent while the clock is stopped."""
+    """When the node promotes the change if it stays healthy. Absent while the trial is paused."""
+
+
+class ProbeRequest(Model, frozen=True, kw_only=True):
+    id: Word
+    """Identifies the request. A new value asks for a new pod."""
+    image: FieldName
+    """The image to run. It is the node's sandbox image, so it needs no registry."""
 
 
 class NodeConfigStatus(Model, frozen=True, kw_only=True):
     observed_generation: int = 0
     """The generation of the spec that this status answers."""
     state: Word = ""
-    """Where the assigned configuration stands: Promoted, Trial, Held, Frozen, Refused,
+    """What has become of the assigned configuration: Promoted, Trial, Held, Frozen, Refused,
     RollingBack, RolledBack, Inconclusive, NodeFault or Uninstalled."""
     assigned: AssignmentRef | None = None
     """What the node was last asked to run."""
@@ -357,18 +378,28 @@ class NodeConfigStatus(Model, frozen=True, kw_only=True):
     """What keeps the assigned configuration from being promoted."""
     trial: TrialStatus | None = None
     """Present while the active configuration is on trial."""
+    probe: ProbeRequest | None = None
+    """Present while the agent wants the controller to run a probe pod on the node."""
     unchanged: bool = False
-    """The active assignment altered no effective value, so this node has not tested it."""
+    """The active assignment changed no effective value, so this node has not tested it."""
+    outdated: bool = False
+    """The spec is older than one that the agent has seen, as after a restore of etcd. The agent
+    does not act on it."""
+    local_config: Word = ""
+    """A digest of the node's own kubelet settings and cgroup version, without its name and
+    addresses. Each group of nodes with the same digest gets its own canary."""
+    stale_pods: NodeError | None = None
+    """The pods that were created under a value that has been taken back, and keep it."""
     unapplied: Annotated[tuple[UnappliedValue, ...], Meta(max_length=MAX_LISTED)] = ()
     """Values of the active assignment that the kubelet does not use."""
     drift: Annotated[tuple[Drift, ...], Meta(max_length=MAX_LISTED)] = ()
-    """Where the assignment, the disk and the running kubelet differ, gravest first."""
+    """The differences between the assignment, the disk and the running kubelet, worst first."""
     conditions: Conditions = ()
-    """Ready: the assigned configuration is promoted. KubeletHealthy: the kubelet works.
-    Confirmed: /configz shows the active values as predicted; Unknown where it cannot be read.
-    Uninstalling: how a request to uninstall fares. Drifted: there is drift.
-    Frozen: the operator has frozen the node.
-    StoreIntact: the agent's store has not had to be rebuilt since the last promotion."""
+    """Ready: The assigned configuration is promoted. KubeletHealthy: The kubelet works.
+    Confirmed: /configz shows the active values as predicted, or cannot be read if this is Unknown.
+    Uninstalling: The agent was asked to remove itself. Drifted: `status.drift` is not empty.
+    Frozen: The node is frozen, or its agent is paused.
+    StoreIntact: The agent has not had to rebuild its store since the last promotion."""
 
 
 class NodeKubeletConfig(Object, frozen=True, kw_only=True):
@@ -381,10 +412,10 @@ class NodeKubeletConfig(Object, frozen=True, kw_only=True):
 
 
 NODE_CONFIGS = Resource(
-    API_VERSION,
+    meta.API_VERSION,
     "NodeKubeletConfig",
     "nodekubeletconfigs",
     NodeKubeletConfig,
-    NAMESPACE,
+    meta.NAMESPACE,
     status_by_node=True,
 )

@@ -7,46 +7,36 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from kubedial.api.meta import (
-    API_VERSION,
-    GROUP,
-    Conditions,
-    Duration,
-    LabelSelector,
-    Message,
-    Model,
-    Name,
-    Object,
-    Resource,
-    Rule,
-    Word,
-)
+from kubedial.api import meta
+from kubedial.api.meta import Conditions, Duration, Message, Model, Name, Object, Resource, Word
 from kubedial.api.nodeconfig import AutoReserve, ConfigMapKey, FieldName, RuleIds
 
-FINALIZER = f"{GROUP}/revert"
-"""The finalizer that keeps a profile until its nodes have given up its values."""
+FINALIZER = f"{meta.GROUP}/revert"
+"""This finalizer keeps a deleted profile until its values have been removed from its nodes."""
 
-# Requests. Each names a revision, and so lapses when the spec moves on.
-PAUSE = f"{GROUP}/pause"
-"""On a profile, set to its revision: no further node starts."""
-APPROVE = f"{GROUP}/approve"
-"""On a profile, set to its revision: go past the canaries."""
-UNDO = f"{GROUP}/undo"
-"""On a profile, set to its revision: return to the completed revision before it."""
-RETRY = f"{GROUP}/retry"
-"""On a profile, set to REVISION/ANYTHING: each new value is one more try from the canary."""
-RESTART = f"{GROUP}/restart"
-"""On a profile, set to REVISION/ANYTHING: each new value activates others' edits on its nodes."""
+# Each of these requests names a revision, so it expires when the spec changes.
+PAUSE = f"{meta.GROUP}/pause"
+"""Set it to a profile's revision to pause the rollout, so that no further node starts."""
+APPROVE = f"{meta.GROUP}/approve"
+"""Set it to a profile's revision to let the rollout continue after the canaries."""
+UNDO = f"{meta.GROUP}/undo"
+"""Set it to a profile's revision to return the nodes to the completed revision before that one."""
+RETRY = f"{meta.GROUP}/retry"
+"""Set it to REVISION/ANYTHING on a profile. Each new value starts the rollout again."""
+RESTART = f"{meta.GROUP}/restart"
+"""Set it to REVISION/ANYTHING on a profile. Each new value activates pending edits on its nodes."""
 REQUESTS = (PAUSE, APPROVE, UNDO, RETRY, RESTART)
 
-CAP_ANNOTATION = f"{GROUP}/max-unavailable"
-"""On kubedial's Namespace: how many nodes may be changing at once, over all profiles."""
+CAP_ANNOTATION = f"{meta.GROUP}/max-unavailable"
+"""Set it on kubedial's Namespace to limit how many nodes change at once, over all profiles."""
 
 MAX_COMPLETED = 10
 MAX_PROBLEMS = 8
 MAX_EXAMPLES = 5
+MAX_UNTRIED = 512
+MAX_NAMED_CANARIES = 32
 
-# Server-side apply would otherwise keep an earlier author's keys, and turn `{}` into null.
+# Server-side apply would otherwise keep an earlier manager's keys, and turn `{}` into null.
 _WHOLE = Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -72,59 +62,71 @@ VersionRange = Annotated[
 ]
 
 
+def format_unblock_command(profiles: str) -> str:
+    """Return the command that finishes deleting `profiles` (each kp/NAME) without a controller."""
+    return f"""kubectl patch {profiles} --type=merge -p '{{"metadata":{{"finalizers":null}}}}'"""
+
+
 class Window(Model, frozen=True, kw_only=True):
     days: Annotated[tuple[Day, ...], Meta(max_length=7)] = ()
-    """The days on which it opens. Default: every day."""
+    """The days on which the window opens. By default it opens every day."""
     start: TimeOfDay
-    """When it opens."""
+    """The time at which the window opens."""
     end: TimeOfDay
-    """When it closes: on the next day, if that is not after `start`."""
+    """The time at which the window closes. If it is not after `start`, it is on the next day."""
     time_zone: Word = "UTC"
-    """An IANA name, such as Europe/Berlin."""
+    """The IANA name of the time zone, such as Europe/Berlin."""
 
 
 class Drain(Model, frozen=True, kw_only=True):
     timeout: Duration = "10m"
     """How long evictions may take before the node is uncordoned and held."""
+    force: bool = False
+    """Also evict the pods that no controller would replace, or that ask not to be evicted."""
+    delete_empty_dir_data: bool = False
+    """Also evict the pods that have an emptyDir volume, whose data is then lost."""
 
 
 class Rollout(Model, frozen=True, kw_only=True):
     canary: Count = 1
-    """How many nodes must pass the soak before any other gets a new revision."""
+    """How many nodes must pass the soak before any other gets a new revision. If the nodes are of
+    several kinds, each kind gets one, as far as `maxUnavailable` allows."""
     max_unavailable: Count | Percentage = "10%"
-    """How many of the selected nodes may be on trial at once. Never fewer than one."""
+    """How many of the selected nodes may be on trial at once. It is never fewer than one."""
     soak: Duration = "10m"
     """How long a node must stay healthy on a change before it counts as good."""
     max_failures: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     """How many nodes after the canaries may fail without stopping the rollout."""
     on_failure: Literal["Rollback", "Stay"] = "Rollback"
-    """Whether a failure returns the changed nodes to the last completed revision."""
+    """After a failure, Rollback returns the changed nodes to the last completed revision, and Stay
+    leaves them as they are."""
     require_approval: bool = False
     """Wait after the canaries until the revision is approved."""
     drain: Annotated[Drain, _WHOLE] | None = None
-    """Drain the nodes that need it for a change, instead of holding them. `{}` is enough."""
+    """Drain the nodes on which a change needs it, instead of holding them. `{}` turns this on."""
     windows: Annotated[tuple[Window, ...], Meta(max_length=32)] = ()
-    """Start on a node only within one of these. Default: at any time."""
+    """A node starts a change only within one of these windows. By default, at any time."""
 
 
 class ConfigMapRef(Model, frozen=True, kw_only=True):
     namespace: Name
-    """One that the controller may read: kube-system or kubedial-system, unless it is told more."""
+    """The ConfigMap's namespace. By default, the controller may read only kube-system and
+    kubedial-system."""
     name: Name
-    """The ConfigMap."""
+    """The ConfigMap's name."""
     kubelet_config_key: ConfigMapKey
     """The key that holds the configuration. The other keys become files beside it."""
     per_release: bool = False
-    """Each node takes NAME-X.Y, where X.Y is the release of its own kubelet."""
+    """If true, each node uses the ConfigMap NAME-X.Y, where X.Y is its kubelet's release."""
 
 
 class ProfileSpec(Model, frozen=True, kw_only=True):
-    node_selector: Annotated[LabelSelector, _WHOLE] | None = None
+    node_selector: Annotated[meta.LabelSelector, _WHOLE] | None = None
     """The nodes to configure, by label. `{}` is every node."""
     node_names: Annotated[tuple[Name, ...], Meta(max_length=5000)] | None = None
     """The nodes to configure, by name."""
     kubelet_versions: VersionRange | None = None
-    """Of those nodes, only the ones whose own kubelet is in this range."""
+    """Limits the selected nodes to those whose kubelet version is in this range."""
     priority: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] = 0
     """Where profiles set the same value on a node, the higher priority wins."""
     config: Annotated[dict[str, Any], _WHOLE] = msgspec.field(default_factory=dict)
@@ -132,25 +134,25 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
     config_map: Annotated[ConfigMapRef, _WHOLE] | None = None
     """Take the configuration from a ConfigMap, and follow its edits."""
     mode: Literal["Merge", "Replace"] = "Merge"
-    """Whether the configuration is laid over the node's --config file, or stands in for it."""
+    """Merge applies the configuration over the node's --config file. Replace uses it instead."""
     unset: Annotated[tuple[FieldName, ...], Meta(max_length=256)] = ()
-    """Values to remove from the layers below, such as `featureGates.Old`."""
+    """Values to remove from the node's files and lower profiles, such as `featureGates.Old`."""
     auto_reserve: AutoReserve = ()
     """The entries of kubeReserved that each node sizes from its own capacity."""
     acknowledge: RuleIds = ()
-    """Rules whose predictions should not stop this profile."""
+    """The IDs of the rules that must not stop this profile, such as pod-slots."""
     rollout: Rollout = Rollout()
     """How fast a change spreads."""
     deletion_policy: Literal["Revert", "Retain"] = "Revert"
-    """Whether nodes give up this profile's values when it is deleted, or keep them."""
+    """On deletion, Revert removes the values from the nodes, and Retain keeps them."""
 
     RULES = (
-        Rule(
+        meta.CelRule(
             "has(self.nodeSelector) != has(self.nodeNames)",
             lambda self: (self.node_selector is None) != (self.node_names is None),
             "set exactly one of nodeSelector and nodeNames (nodeSelector: {} is every node)",
         ),
-        Rule(
+        meta.CelRule(
             "!(has(self.config) && has(self.configMap))",
             lambda self: not (self.config and self.config_map),
             "set config or configMap, not both",
@@ -159,46 +161,53 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
 
 
 class Reason(StrEnum):
-    """Of a profile's Ready, Stalled and Reconciling conditions."""
+    """The reasons of a profile's conditions. Each text begins with the conditions that are true."""
 
     PROMOTED = "Promoted"
-    """Ready: it is promoted on every selected node."""
+    """Ready: Every selected node has promoted the revision."""
     NO_NODES_SELECTED = "NoNodesSelected"
-    """Ready: there is nothing to do."""
+    """Ready: The profile selects no node."""
     VALUES_NOT_APPLIED = "ValuesNotApplied"
-    """Ready: it is promoted, but some kubelet does not use a value."""
+    """Ready: The revision is promoted, but some kubelet does not use one of its values."""
     CANARY = "Canary"
-    """Reconciling: the first nodes are trying it."""
+    """Reconciling: The first nodes are trying the revision."""
     PROGRESSING = "Progressing"
-    """Reconciling: the other nodes are following."""
+    """Reconciling: The canaries have passed, and the other nodes are following."""
     AWAITING_APPROVAL = "AwaitingApproval"
-    """Reconciling: the canaries have passed, and it waits for `rollout approve`."""
+    """Reconciling: The canaries have passed, and the rollout waits for approval."""
     PAUSED = "Paused"
-    """Reconciling: it waits for `rollout resume`."""
+    """Reconciling: Someone has paused the rollout."""
     FROZEN = "Frozen"
-    """Reconciling: the fleet is frozen."""
+    """Reconciling: The whole fleet is frozen."""
     OUTSIDE_WINDOW = "OutsideWindow"
-    """Reconciling: it waits for one of its windows."""
+    """Reconciling: The rollout waits for one of its windows to open."""
     NODES_HELD = "NodesHeld"
-    """Reconciling: nodes that are held or frozen remain."""
+    """Reconciling: Held or frozen nodes remain. It is also Stalled if a hold needs a person."""
+    TRIAL_BLOCKED = "TrialBlocked"
+    """Reconciling, Stalled: A trial or an undo needs a person, such as to approve a certificate."""
     NODES_UNREACHABLE = "NodesUnreachable"
-    """Reconciling: nodes that are down or have no agent remain."""
+    """Reconciling: The remaining nodes are down or have no agent."""
     REMOVING = "Removing"
-    """Reconciling: it is being deleted, node by node."""
+    """Reconciling: The profile was deleted, and is being removed from its nodes."""
     ROLLING_BACK = "RollingBack"
-    """Reconciling: nodes are returning to the completed revision. After a failure, Stalled too."""
+    """Reconciling: Nodes are returning to the last completed revision. After a failure, the
+    profile is also Stalled."""
     FAILED = "Failed"
-    """Stalled: a node refused or undid it. Fix the spec, or retry."""
+    """Stalled: A node refused the revision or rolled it back."""
     INCONCLUSIVE = "Inconclusive"
-    """Stalled: a node gave no verdict. Look at that node, and retry."""
+    """Stalled: A node undid the change, but could not tell whether the change was at fault."""
+    LOST = "Lost"
+    """Stalled: A node went down or fell silent after it got the change."""
     INVALID_CONFIGURATION = "InvalidConfiguration"
-    """Stalled: it has an error, and reached no node."""
+    """Stalled: The revision has an error, and was given to no node."""
     SOURCE_UNAVAILABLE = "SourceUnavailable"
-    """Stalled: its ConfigMap cannot be read. Nodes keep what they have."""
+    """Stalled: The profile's ConfigMap cannot be read. Nodes keep what they have."""
     CONFLICT = "Conflict"
-    """Stalled and Conflicted: a profile of the same priority disagrees with it."""
+    """Stalled, Conflicted: Another profile of the same priority sets a different value."""
+    CONTROLLER_ERROR = "ControllerError"
+    """Stalled: A bug keeps the controller from handling the profile. Nodes keep what they have."""
     UNDONE = "Undone"
-    """Stalled: the operator undid this revision. Change the spec, or retry."""
+    """Stalled: Someone undid this revision."""
 
 
 class NodeCounts(Model, frozen=True, kw_only=True):
@@ -217,34 +226,37 @@ class NodeCounts(Model, frozen=True, kw_only=True):
     unreachable: int
     """Nodes that are down or have no agent, and will catch up."""
     leaving: int
-    """Nodes that still have to give the profile up. They also count in one of the states above."""
+    """Nodes from which the profile has yet to be removed. They also count in one other state."""
     unconfirmed: int = 0
     """Updated nodes whose /configz cannot be read, or does not show what was predicted."""
 
 
 class Problem(Model, frozen=True, kw_only=True):
     state: Word
-    """Where these nodes stand, such as Failed or Held."""
+    """The state of these nodes, such as Failed or Held."""
     reason: Word
-    """The cause that they share."""
+    """The reason that these nodes share."""
     message: Message
-    """What the first of them says."""
+    """The message of the first of these nodes."""
     count: int
-    """How many nodes there are."""
+    """How many nodes have this problem."""
     nodes: Annotated[tuple[Name, ...], Meta(max_length=MAX_EXAMPLES)]
-    """The first few."""
+    """The names of the first few of these nodes."""
 
 
 class Completion(Model, frozen=True, kw_only=True):
     revision: Word
-    """The revision."""
+    """The revision whose rollout completed."""
     time: datetime
-    """When it completed."""
+    """When the rollout completed."""
+    untried: Annotated[tuple[FieldName, ...], Meta(max_length=MAX_UNTRIED)] = ()
+    """The revision's values that no node has run, because higher profiles override them. Each gets
+    a canary when it first takes effect."""
 
 
-class Failure(Model, frozen=True, kw_only=True):
+class RolloutFailure(Model, frozen=True, kw_only=True):
     rollout: Word
-    """The rollout that it stopped."""
+    """The rollout that failed."""
     cause: Problem
     """What the nodes reported."""
 
@@ -254,21 +266,30 @@ class ProfileStatus(Model, frozen=True, kw_only=True):
     observed_generation: int = -1
     """The generation of the spec that this status describes."""
     observed_requests: Word = ""
-    """A digest of the pause, approve, undo, retry and restart annotations that it describes."""
+    """A digest of the pause, approve, undo, retry and restart annotations that the controller
+    saw."""
     revision: Word = ""
-    """The revision of that spec."""
+    """The revision of the spec that this status describes."""
     completed: Annotated[tuple[Completion, ...], Meta(max_length=MAX_COMPLETED)] = ()
-    """Newest first. The first is what new nodes get, and what a failure returns to."""
+    """The completed revisions, newest first. New nodes get the first, and a failure returns to
+    it."""
+    canaries: Annotated[tuple[Name, ...], Meta(max_length=MAX_NAMED_CANARIES)] = ()
+    """The nodes that try this revision first, or have tried it."""
     nodes: NodeCounts | None = None
     """How many nodes are in each state."""
     problems: Annotated[tuple[Problem, ...], Meta(max_length=MAX_PROBLEMS)] = ()
-    """The nodes that need attention, grouped by cause, gravest first."""
-    failure: Failure | None = None
+    """The nodes that need attention, grouped by cause, worst first."""
+    failure: RolloutFailure | None = None
     """What stopped this revision. It is kept even if the nodes that failed are deleted."""
     conditions: Conditions = ()
-    """Ready: this generation is promoted on every node that it selects. Stalled: it cannot get
-    there without a person. Reconciling: it is on its way. Conflicted: a profile of the same
-    priority disagrees with it."""
+    """Ready: Every selected node has promoted this generation. Stalled: The rollout cannot finish
+    unless someone acts. Reconciling: The rollout is under way. Conflicted: Another profile of the
+    same priority sets a different value on the same node."""
+    if_deletion_hangs: Message = (
+        "A deletion waits for kubedial's controller. If that is gone, start it, or leave the "
+        f"nodes as they are: {format_unblock_command('kp/NAME')}"
+    )
+    """Advice that never changes. The API server fills it in, so it needs no controller."""
 
 
 class KubeletProfile(Object, frozen=True, kw_only=True):
@@ -280,4 +301,4 @@ class KubeletProfile(Object, frozen=True, kw_only=True):
     """How far the rollout has come."""
 
 
-PROFILES = Resource(API_VERSION, "KubeletProfile", "kubeletprofiles", KubeletProfile)
+PROFILES = Resource(meta.API_VERSION, "KubeletProfile", "kubeletprofiles", KubeletProfile)

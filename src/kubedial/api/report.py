@@ -6,56 +6,58 @@ import msgspec
 from msgspec import Meta
 
 from kubedial.api.meta import API_VERSION, NAMESPACE, Message, Model, Object, Resource, Word
+from kubedial.engine.change.policy import Policy
 from kubedial.engine.documents import has_more_values_than
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.layers import DropInFolder, File, Layers, Skipped
-from kubedial.engine.policy import Policy
 
 MAX_REPORTED_BYTES = 256 * 1024
 """A node whose layers are larger than this reports a `problem` in their place."""
 
 _MAX_VALUES = 4096
-"""In all of a node's files, with their aliases spelt out. kubeadm writes about a hundred."""
+"""The limit for all of a node's files, with aliases expanded. kubeadm writes about a hundred."""
 
 
 class ReportedFile(Model, frozen=True, kw_only=True):
     path: str
-    """Where it is on the node."""
+    """The file's path on the node."""
+    content: bytes = b""
+    """The file's bytes in base64, with secrets redacted. kubedial reads these and not `text`,
+    because the encoding decides whether a kubelet accepts a file."""
     text: str = ""
-    """Its content, with secrets redacted."""
+    """The same bytes read as UTF-8, for people. It is used only if there is no `content`."""
     problem: str = ""
-    """Why it could not be read, or why the kubelet skips it."""
+    """Why the file could not be read, or why the kubelet skips it."""
 
     @classmethod
     def of(cls, file: File) -> "ReportedFile":
-        utf16 = file.content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        text = file.content.decode("utf-16" if utf16 else "utf-8", errors="replace")
-        return cls(path=file.path, text=text, problem=file.unreadable)
+        text = file.content.decode(errors="replace")
+        return cls(path=file.path, content=file.content, text=text, problem=file.unreadable)
 
     def file(self) -> File:
-        return File(self.path, self.text.encode(), self.problem)
+        return File(self.path, self.content or self.text.encode(), self.problem)
 
 
-class ReportedFolder(Model, frozen=True, kw_only=True):
+class ReportedDirectory(Model, frozen=True, kw_only=True):
     path: str
-    """Where it is on the node."""
+    """The directory's path on the node."""
     files: Annotated[tuple[ReportedFile, ...], Meta(max_length=256)] = ()
     """The drop-ins, without kubedial's own."""
     skipped: Annotated[tuple[ReportedFile, ...], Meta(max_length=256)] = ()
-    """The entries that the kubelet passes over."""
+    """The entries that the kubelet ignores."""
     problem: str = ""
-    """Why it could not be read."""
+    """Why the directory could not be read."""
 
     @classmethod
-    def of(cls, folder: DropInFolder) -> "ReportedFolder":
+    def of(cls, directory: DropInFolder) -> "ReportedDirectory":
         return cls(
-            path=folder.path,
-            files=tuple(map(ReportedFile.of, folder.files)),
-            skipped=tuple(ReportedFile(path=s.path, problem=s.reason) for s in folder.skipped),
-            problem=folder.unreadable,
+            path=directory.path,
+            files=tuple(map(ReportedFile.of, directory.files)),
+            skipped=tuple(ReportedFile(path=s.path, problem=s.reason) for s in directory.skipped),
+            problem=directory.unreadable,
         )
 
-    def folder(self) -> DropInFolder:
+    def directory(self) -> DropInFolder:
         files = tuple(entry.file() for entry in self.files)
         skipped = tuple(Skipped(entry.path, entry.problem) for entry in self.skipped)
         return DropInFolder(self.path, files, skipped, self.problem)
@@ -64,18 +66,18 @@ class ReportedFolder(Model, frozen=True, kw_only=True):
 class ReportedLayers(Model, frozen=True, kw_only=True):
     config: ReportedFile | None = None
     """The --config file."""
-    drop_ins: ReportedFolder | None = None
-    """The --config-dir folder."""
+    drop_ins: ReportedDirectory | None = None
+    """The --config-dir directory."""
     flags: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
     """The kubelet's command line, with secrets redacted."""
     working_directory: str = ""
-    """Where relative paths start from, unless that is /."""
+    """The kubelet's working directory. Empty if it is /."""
 
     @classmethod
     def of(cls, layers: Layers) -> "ReportedLayers":
         return cls(
             config=ReportedFile.of(layers.config) if layers.config else None,
-            drop_ins=ReportedFolder.of(layers.drop_ins) if layers.drop_ins else None,
+            drop_ins=ReportedDirectory.of(layers.drop_ins) if layers.drop_ins else None,
             flags=layers.flags,
             working_directory="" if layers.working_directory == "/" else layers.working_directory,
         )
@@ -83,7 +85,7 @@ class ReportedLayers(Model, frozen=True, kw_only=True):
     def layers(self) -> Layers:
         return Layers(
             config=self.config.file() if self.config else None,
-            drop_ins=self.drop_ins.folder() if self.drop_ins else None,
+            drop_ins=self.drop_ins.directory() if self.drop_ins else None,
             flags=self.flags,
             working_directory=self.working_directory or "/",
         )
@@ -93,7 +95,7 @@ class Report(Model, frozen=True, kw_only=True):
     kubelet_version: Word = ""
     """The version of the kubelet binary that the next start will run."""
     layers: ReportedLayers | None = None
-    """What that start will read, apart from kubedial's own drop-in."""
+    """What the kubelet will read at its next start, apart from kubedial's own drop-in."""
     facts: HostFacts = HostFacts()
     """The host's capacity and settings, as far as they decide whether a kubelet starts."""
     policy: Policy = Policy()
@@ -109,12 +111,12 @@ class NodeKubeletReport(Object, frozen=True, kw_only=True):
     """What the node's agent reports."""
 
     def __post_init__(self) -> None:
-        # Readers go through every node's report, so one node must not keep them busy for long.
-        if excess := _excess(self.status):
+        # Readers load every node's report, so one huge report must not slow them all down.
+        if excess := _describe_excess(self.status):
             msgspec.structs.force_setattr(self, "status", Report(problem=f"its report {excess}"))
 
 
-def _excess(report: Report) -> str:
+def _describe_excess(report: Report) -> str:
     if len(msgspec.json.encode(report)) > 2 * MAX_REPORTED_BYTES:
         return f"is larger than {2 * MAX_REPORTED_BYTES // 1024} KiB"
     layers = report.layers.layers() if report.layers else Layers()

@@ -1,4 +1,4 @@
-"""What a node runs, by the word of its agent."""
+"""Works out what a node runs from its agent's status."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,16 +8,16 @@ from kubedial.api.nodeconfig import NodeKubeletConfig, NodeState, Revision
 from kubedial.errors import KubedialError
 
 History = Mapping[tuple[str, str], Revision]
-"""By profile and revision."""
+"""The content of revisions, by profile and revision."""
 
 
 def belongs_to(owners: Iterable[OwnerReference], node: Node) -> bool:
-    """False for what an earlier Node of the same name left behind."""
+    """Return False for an object that an earlier Node of the same name left behind."""
     return all(owner.uid == node.metadata.uid for owner in owners if owner.kind == "Node")
 
 
-def speaks_for(config: NodeKubeletConfig, node: Node) -> bool:
-    """False for what an uninstalled agent, or an earlier Node of this name, has left."""
+def has_current_status(config: NodeKubeletConfig, node: Node) -> bool:
+    """Return True if the status comes from an agent that is installed on this very Node."""
     answered = config.status.state not in ("", NodeState.UNINSTALLED)
     return answered and belongs_to(config.metadata.owner_references, node)
 

@@ -1,6 +1,7 @@
-"""The `kubedial` command. Each subcommand is the `command` of the module with its name.
+"""The `kubedial` command. Each subcommand is the `command` of its module in `commands`.
 
-What the commands share is in the subpackages.
+A command parses its `options`, reads its `inputs`, calls `kubedial.convert` or
+`kubedial.operations`, and prints through `output`.
 """
 
 import errno
@@ -14,9 +15,8 @@ from types import ModuleType
 
 import click
 
-from kubedial.cli.options.cluster import cluster_options
-from kubedial.cli.options.habits import respelt
-from kubedial.cli.printing.terminal import print_error
+from kubedial.cli import options
+from kubedial.cli.output.terminal import print_error
 from kubedial.errors import KubedialError
 
 COMMANDS = (
@@ -41,18 +41,37 @@ COMMANDS = (
 )
 
 
-def _load(module: str) -> ModuleType:
-    """What is imported stays to the end, so no collection need walk it, now or at exit."""
+def _import_command(module: str) -> ModuleType:
+    """Import a command. Its objects live until exit, so the garbage collector can skip them."""
     gc.disable()
     try:
-        return importlib.import_module(f"{__name__}.{module}")
+        return importlib.import_module(f"{__name__}.commands.{module}")
     finally:
         gc.freeze()
         gc.enable()
 
 
+def normalize_args(command: click.Command, words: list[str]) -> list[str]:
+    """Rewrite kubectl's `-o=json` and `--wait=false` for click. Words after `--` are kept."""
+    if isinstance(command, click.Group) and words and words[0] in command.commands:
+        return [words[0], *normalize_args(command.commands[words[0]], words[1:])]
+    known = {name: p for p in command.params if isinstance(p, click.Option) for name in p.opts}
+    end = words.index("--") if "--" in words else len(words)
+    return [*(part for word in words[:end] for part in _rewrite(word, known)), *words[end:]]
+
+
+def _rewrite(word: str, known: dict[str, click.Option]) -> list[str]:
+    name, equals, value = word.partition("=")
+    option = known.get(name)
+    if not equals or option is None:
+        return [word]
+    if not option.is_flag:
+        return [name, value]
+    return {"true": [name], "false": option.secondary_opts[:1]}.get(value, [word])
+
+
 class _LazyGroup(click.Group):
-    """Imports only the command that runs, so that `validate` never pays for an HTTP client."""
+    """Imports only the command that runs, so that `validate` never loads an HTTP client."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -61,13 +80,13 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name)
-        command: click.Command = _load(module).command
+        command: click.Command = _import_command(module).command
         if ctx.resilient_parsing:  # A shell is completing.
-            _load("completion").teach(command)
+            _import_command("completion").add_completions(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """With each first sentence whole, where click would cut it off."""
+        """List the commands with their whole first sentences, which click would cut off."""
         commands = {name: self.get_command(ctx, name) for name in COMMANDS}
         rows = [(name, each.get_short_help_str(200)) for name, each in commands.items() if each]
         with formatter.section("Commands"):
@@ -77,7 +96,7 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, words = super().resolve_command(ctx, args)
-        return name, command, respelt(command, words) if command else words
+        return name, command, normalize_args(command, words) if command else words
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.info_name == "kubectl-dial":
@@ -105,8 +124,8 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="kubedial")
-@cluster_options
-def main(kubeconfig: str | None, context: str | None) -> None:
+@options.cluster
+def main() -> None:
     """Change kubelet configuration on live nodes safely, and see where every value came from.
 
     \b

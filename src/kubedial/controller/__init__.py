@@ -1,1 +1,1 @@
-"""The daemon for the cluster: observe it, decide, write."""
+"""The cluster's daemon. It observes the cluster, asks the planner, and makes the writes."""

@@ -1,4 +1,4 @@
-"""A mirror in which the controller sees its own writes at once, so that it never repeats one."""
+"""An informer's objects with the controller's own writes on top, so that it never repeats one."""
 
 import threading
 import time
@@ -7,9 +7,9 @@ from typing import Generic
 
 from kubedial.api.meta import Object, ObjectT, Resource
 from kubedial.kube.client import Client
-from kubedial.kube.mirror import Mirror
+from kubedial.kube.informer import Informer, version_order
 
-# An object that we created and the watch never shows was deleted in between.
+# If the watch has not shown a created object after this long, it was deleted in between.
 _UNCONFIRMED_SECONDS = 60
 
 
@@ -24,41 +24,41 @@ class Cache(Generic[ObjectT]):
         matters: Callable[[ObjectT, ObjectT], bool] = lambda _old, _new: True,
         **query: str,
     ) -> None:
-        """A change that does not `matter` is recorded, but wakes nobody."""
-        self.resource = resource
+        """A change for which `matters` returns False is recorded, but starts no pass."""
+        self.client, self.resource = client, resource
         self.objects: dict[str, ObjectT] = {}
-        self.mirror = Mirror(client, resource, self._on_change, **query)
-        self._client = client
-        self._wake = wake
-        self._matters = matters
+        self.informer = Informer(client, resource, self._on_change, **query)
+        self._wake, self._matters = wake, matters
         self._lock = threading.Lock()
         self._changed: set[str] = set()
-        self._doubted: set[str] = set()
+        self._stale: set[str] = set()
         self._written: dict[str, tuple[ObjectT, float]] = {}
-        self._void: dict[str, ObjectT] = {}
+        """The replies to writes that the informer has not shown yet, and when each expires."""
+        self._deleted: dict[str, ObjectT] = {}
+        """The objects that the informer still shows, although the server no longer has them."""
 
     @property
     def current(self) -> bool:
-        return self.mirror.synced.is_set() and self.mirror.error is None
+        return self.informer.synced.is_set() and self.informer.error is None
 
-    def wrote(self, item: ObjectT) -> None:
+    def record_write(self, item: ObjectT) -> None:
         with self._lock:
             self._written[item.metadata.name] = (item, time.monotonic() + _UNCONFIRMED_SECONDS)
 
-    def doubt(self, name: str) -> None:
-        """Ask the server about this object before the next decision: a write may have landed."""
+    def mark_stale(self, name: str) -> None:
+        """Read this object from the server before the next pass. A failed write may have landed."""
         with self._lock:
-            self._doubted.add(name)
+            self._stale.add(name)
 
     def refresh(self) -> set[str]:
-        """Bring `objects` up to date. Returns the names that changed, and raises ClusterError."""
-        for name in list(self._doubted):
-            self._ask_about(name)
+        """Bring `objects` up to date and return the names that changed, or raise ClusterError."""
+        for name in list(self._stale):
+            self._read_again(name)
         with self._lock:
             names, self._changed = self._changed | self._written.keys(), set()
         changed = set()
         for name in names:
-            latest = self._latest(name)
+            latest = self._find_latest(name)
             if latest != self.objects.get(name):
                 changed.add(name)
             if latest is None:
@@ -67,45 +67,46 @@ class Cache(Generic[ObjectT]):
                 self.objects[name] = latest
         return changed
 
-    def _ask_about(self, name: str) -> None:
-        seen = self.mirror.get(name)
-        listing = self._client.list(self.resource, fieldSelector=f"metadata.name={name}")
+    def _read_again(self, name: str) -> None:
+        seen = self.informer.get(name)
+        listing = self.client.list(self.resource, fieldSelector=f"metadata.name={name}")
         with self._lock:
-            self._doubted.discard(name)
+            self._stale.discard(name)
             self._changed.add(name)
             self._written.pop(name, None)
         if listing.items:
-            self.wrote(listing.items[0])
+            self.record_write(listing.items[0])
         elif seen:
             # It is gone, or cannot be read any more. No write based on `seen` could succeed.
-            self._void[name] = seen
+            self._deleted[name] = seen
 
-    def _latest(self, name: str) -> ObjectT | None:
-        seen = self.mirror.get(name)
-        if name in self._void and self._void[name] == seen:
+    def _find_latest(self, name: str) -> ObjectT | None:
+        seen = self.informer.get(name)
+        if name in self._deleted and self._deleted[name] == seen:
             seen = None
         else:
-            self._void.pop(name, None)
+            self._deleted.pop(name, None)
         with self._lock:
             if name in self._written:
                 written, expiry = self._written[name]
-                if _is_newer(written, seen) if seen else time.monotonic() < expiry:
+                if _version(written) > _version(seen) if seen else time.monotonic() < expiry:
                     return written
                 del self._written[name]
         return seen
 
     def _on_change(self, name: str) -> None:
-        old, new = self.objects.get(name), self.mirror.get(name)
-        if name:
-            with self._lock:
+        old, new = self.objects.get(name), self.informer.get(name)
+        with self._lock:
+            if name:
                 self._changed.add(name)
                 if new is None:
                     self._written.pop(name, None)
+            else:
+                # An outage begins or ends. A restore of etcd may have undone our last writes.
+                self._stale |= self._written.keys()
         if old is None or new is None or self._matters(old, new):
             self._wake()
 
 
-def _is_newer(one: Object, other: Object) -> bool:
-    # Within one resource, versions are decimal numbers that only grow.
-    ours, theirs = one.metadata.resource_version, other.metadata.resource_version
-    return (len(ours), ours) > (len(theirs), theirs)
+def _version(item: Object) -> tuple[int, str]:
+    return version_order(item.metadata.resource_version)

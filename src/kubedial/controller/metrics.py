@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from kubedial.api.meta import find_condition
 from kubedial.api.nodeconfig import NodeState
 from kubedial.api.profile import KubeletProfile
-from kubedial.fleet.members import Fleet, Member
+from kubedial.fleet.model.nodes import Fleet, FleetNode
 from kubedial.telemetry.server import new_registry
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
@@ -23,7 +23,7 @@ class Metrics(Collector):
     def __init__(self, leading: Callable[[], bool]) -> None:
         self.registry = registry = new_registry()
         self.fleet: Fleet | None = None
-        """As the latest pass saw it. None while another controller leads."""
+        """The fleet as the latest pass saw it. It is None while another controller leads."""
         self._leading = leading
         self.passes = Histogram(
             "kubedial_controller_reconcile_duration_seconds",
@@ -51,21 +51,21 @@ class Metrics(Collector):
             "kubedial_controller_leader", "Whether this controller leads.", value=self._leading()
         )
         if fleet := self.fleet:
-            # Copies, since the next pass changes both in place.
-            yield _nodes(list(fleet.members.values()))
-            yield from _profiles(list(fleet.profiles.values()))
+            # Both are copied, since the next pass changes them in place.
+            yield _collect_nodes(list(fleet.nodes.values()))
+            yield from _collect_profiles(list(fleet.profiles.values()))
 
 
-def _nodes(members: list[Member]) -> GaugeMetricFamily:
+def _collect_nodes(nodes: list[FleetNode]) -> GaugeMetricFamily:
     family = GaugeMetricFamily("kubedial_nodes", "Nodes by their own state.", labels=["state"])
-    said = (member.status.state or _NO_AGENT for member in members)
-    counts = Tally(state if state in _STATES else _OTHER for state in said)
+    reported = (node.status.state or _NO_AGENT for node in nodes)
+    counts = Tally(state if state in _STATES else _OTHER for state in reported)
     for state in _STATES:
         family.add_metric([state], counts[state])
     return family
 
 
-def _profiles(profiles: list[KubeletProfile]) -> Iterator[GaugeMetricFamily]:
+def _collect_profiles(profiles: list[KubeletProfile]) -> Iterator[GaugeMetricFamily]:
     def family(name: str, help_: str, *labels: str) -> GaugeMetricFamily:
         return GaugeMetricFamily(f"kubedial_profile_{name}", help_, labels=["profile", *labels])
 

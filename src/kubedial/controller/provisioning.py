@@ -1,99 +1,106 @@
-"""The four objects that each node needs before its agent can take part."""
+"""Creates and repairs each node's objects, and its rights to write them and to read /configz."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
-from kubedial.api import rbac
 from kubedial.api.core import NODES, Node
+from kubedial.api.install import rbac
 from kubedial.api.meta import Object, ObjectMeta, OwnerReference
 from kubedial.api.running import belongs_to
 from kubedial.controller.cache import Cache
-from kubedial.controller.observer import Observer
+from kubedial.controller.fleet_observer import FleetObserver
 from kubedial.controller.writer import Write, Writer
-from kubedial.kube.client import Client, path_of
+from kubedial.fleet.model.nodes import Fleet
+from kubedial.fleet.rollout.configz_grants import choose_nodes_to_grant
 from kubedial.kube.errors import ConflictError
 
-# So that setting up a large fleet does not keep a rollback waiting.
+APPLY_MANIFESTS = (
+    "If kubedial has been upgraded, apply `kubedial manifests --image IMAGE` again, "
+    "with the options that you installed it with"
+)
+"""The advice for when the controller itself lacks a right or an object."""
+
+# This limit keeps the setup of a large fleet from delaying a rollback.
 _WRITES_PER_PASS = 500
 
 
-def provisioning_writes(client: Client, observer: Observer, writer: Writer) -> list[Write]:
-    writes: list[Write] = []
+def build_provisioning_writes(observer: FleetObserver, writer: Writer) -> Iterator[Write]:
     due = 0
     for name in sorted(observer.unchecked):
         node = observer.nodes.objects.get(name)
-        needed = list(_repairs(client, observer, node)) if node else []
-        if not needed:
+        repairs = list(_find_repairs(observer, node)) if node else []
+        if not repairs:
             observer.unchecked.discard(name)
-        writes += needed
-        due += sum(map(writer.is_due, needed))
+        yield from repairs
+        due += sum(map(writer.is_due, repairs))
         if due >= _WRITES_PER_PASS:
-            break
-    return writes
+            return
 
 
-def _repairs(client: Client, observer: Observer, node: Node) -> Iterator[Write]:
-    """Access comes first, so that an agent which finds its objects may also write to them."""
-    name = node.metadata.name
-    access = owned_by(node, rbac.NODE_ROLE_PREFIX + name, rbac.MANAGED)
-    role, binding = rbac.node_role(name, access), rbac.node_role_binding(name, access)
-    has_role = observer.roles.objects.get(access.name)
-    has_binding = observer.bindings.objects.get(access.name)
-    caches: tuple[Cache[Any], ...] = (observer.reports, observer.configs)
-    names = dict.fromkeys(caches, name)
-    names[observer.roles] = names[observer.bindings] = access.name
-    if stale := [cache for cache, key in names.items() if _is_left_over(cache, key, node)]:
-        yield from (deletion(client, cache, names[cache]) for cache in stale)
-    elif has_role is None or has_role.rules != role.rules:
-        yield _grant(client, observer.roles, role)
-    elif has_binding and has_binding.role_ref != binding.role_ref:  # It cannot be edited.
-        yield deletion(client, observer.bindings, access.name)
-    elif has_binding is None or has_binding.subjects != binding.subjects:
-        yield _grant(client, observer.bindings, binding)
-    else:
-        body = {"metadata": owned_by(node, name, {})}
-        for cache in caches:
-            if name not in cache.objects:
-                create = functools.partial(client.create, cache.resource, body)
-                yield Write(cache, name, f"create {cache.resource.kind}", create)
+def build_grant_writes(observer: FleetObserver, fleet: Fleet) -> Iterator[Write]:
+    """Grant and revoke access to /configz. No rollout needs it: values only stay unconfirmed."""
+    roles, bindings = caches = observer.configz_roles, observer.configz_bindings
+    if not all(cache.current for cache in caches):
+        return
+    granted = {
+        name.removeprefix(rbac.GRANT_PREFIX): role.metadata.creation_timestamp
+        for name, role in roles.objects.items()
+    }
+    wanted = {rbac.GRANT_PREFIX + node: node for node in choose_nodes_to_grant(fleet, granted)}
+    for cache in caches:
+        for name in cache.objects.keys() - wanted.keys():
+            if name.startswith(rbac.GRANT_PREFIX):
+                yield Write.delete(cache, name)
+    for name, node in wanted.items():
+        metadata = build_owned_metadata(fleet.nodes[node].kube_node, name, rbac.MANAGED)
+        # The API server accepts the controller's binding only once the role exists.
+        if name not in roles.objects:
+            yield Write.create(roles, rbac.configz_role(node, metadata))
+        elif name not in bindings.objects:
+            yield Write.create(bindings, rbac.node_role_binding(node, metadata, "ClusterRole"))
 
 
-def owned_by(node: Node, name: str, labels: dict[str, str]) -> ObjectMeta:
-    owner = OwnerReference(
-        api_version=NODES.api_version,
-        kind=NODES.kind,
-        name=node.metadata.name,
-        uid=node.metadata.uid,
-    )
+def build_owned_metadata(node: Node, name: str, labels: dict[str, str]) -> ObjectMeta:
+    """Return the metadata for an object that Kubernetes deletes together with the Node."""
+    meta = node.metadata
+    owner = OwnerReference(api_version=NODES.api_version, kind="Node", name=meta.name, uid=meta.uid)
     return ObjectMeta(name=name, labels=labels, owner_references=(owner,))
 
 
-def _is_left_over(cache: Cache[Any], name: str, node: Node) -> bool:
-    return name in cache.objects and not belongs_to(
-        cache.objects[name].metadata.owner_references, node
-    )
+def _find_repairs(observer: FleetObserver, node: Node) -> Iterator[Write]:
+    """Yield the next writes. Access comes first, so an agent that finds its objects can write."""
+    name = node.metadata.name
+    access = build_owned_metadata(node, rbac.NODE_ROLE_PREFIX + name, rbac.MANAGED)
+    role, binding = rbac.node_role(name, access), rbac.node_role_binding(name, access)
+    old_role = observer.roles.objects.get(access.name)
+    old_binding = observer.bindings.objects.get(access.name)
+    caches: tuple[Cache[Any], ...] = (observer.reports, observer.configs)
+    names = dict.fromkeys(caches, name)
+    names[observer.roles] = names[observer.bindings] = access.name
+    if leftovers := [c for c, key in names.items() if _is_leftover(c.objects.get(key), node)]:
+        yield from (Write.delete(cache, names[cache]) for cache in leftovers)
+    elif old_role is None or old_role.rules != role.rules:
+        yield _create_or_apply(observer.roles, role)
+    elif old_binding and old_binding.role_ref != binding.role_ref:  # A roleRef cannot be edited.
+        yield Write.delete(observer.bindings, access.name)
+    elif old_binding is None or old_binding.subjects != binding.subjects:
+        yield _create_or_apply(observer.bindings, binding)
+    else:
+        empty = Object(metadata=build_owned_metadata(node, name, {}))
+        yield from (Write.create(cache, empty) for cache in caches if name not in cache.objects)
 
 
-def _grant(client: Client, cache: Cache[Any], wanted: rbac.Role | rbac.RoleBinding) -> Write:
-    name = wanted.metadata.name
+def _is_leftover(item: Object | None, node: Node) -> bool:
+    """Return True if the object belongs to an earlier Node of the same name."""
+    return item is not None and not belongs_to(item.metadata.owner_references, node)
 
-    def send() -> Object:
+
+def _create_or_apply(cache: Cache[Any], wanted: Object) -> Write:
+    def send() -> Any:
         # Creating costs the API server much less than applying, and is nearly always enough.
         try:
-            written: Object = client.create(cache.resource, wanted)
+            return cache.client.create(cache.resource, wanted)
         except ConflictError:
-            written = client.apply(cache.resource, name, wanted)
-        return written
+            return cache.client.apply(cache.resource, wanted.metadata.name, wanted)
 
-    return Write(cache, name, f"write {cache.resource.kind}", send)
-
-
-def deletion(client: Client, cache: Cache[Any], name: str) -> Write:
-    # Only the object that was seen: the cache may not yet know that it has been replaced.
-    options = {"preconditions": {"uid": cache.objects[name].metadata.uid}}
-
-    def send() -> None:
-        client.request("DELETE", path_of(cache.resource, name), options)
-
-    return Write(cache, name, f"delete {cache.resource.kind}", send)
+    return Write(cache, wanted.metadata.name, f"write {cache.resource.kind}", send)

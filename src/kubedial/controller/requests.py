@@ -1,38 +1,87 @@
-"""A plan as requests to the API server. Each applies only to the version that the plan saw."""
+"""Turns a plan into writes. Each applies only to the version of the object that the plan saw."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
-from kubedial.api.core import NODES
-from kubedial.api.history import REVISIONS, StoredRevision
+from kubedial.api.history import StoredRevision
 from kubedial.api.meta import Condition, Object, find_condition
-from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigSpec, NodeKubeletConfig
+from kubedial.api.nodeconfig import NodeConfigSpec
 from kubedial.api.profile import FINALIZER, PROFILES, KubeletProfile, ProfileStatus
-from kubedial.controller.observer import Observer
-from kubedial.controller.provisioning import deletion
+from kubedial.controller.fleet_observer import FleetObserver
 from kubedial.controller.writer import Write
-from kubedial.fleet import history
-from kubedial.fleet.members import Fleet
-from kubedial.fleet.planner import Plan
-from kubedial.kube.client import Client
-from kubedial.kube.events import Event, Recorder, Subject
+from kubedial.fleet.model import history
+from kubedial.fleet.model.nodes import Fleet
+from kubedial.fleet.rollout.planner import Plan
+from kubedial.kube.events import Event, InvolvedObject, Recorder
 
 ASSIGN = "assign to"
 
 
-def node_writes(client: Client, observer: Observer, plan: Plan) -> Iterator[Write]:
+def build_node_writes(observer: FleetObserver, plan: Plan) -> Iterator[Write]:
     for name, spec in plan.specs.items():
         config = observer.configs.objects[name]
-        send = functools.partial(client.patch, NODE_CONFIGS, name, _set(config, "/spec", spec))
-        yield Write(observer.configs, name, ASSIGN, send, _news(config, spec))
+        message = _describe_assignment(name, config.spec, spec)
+        yield Write.patch(observer.configs, name, _set(config, "/spec", spec), ASSIGN, message)
     for name, patch in plan.node_patches.items():
-        send_patch = functools.partial(client.patch, NODES, name, patch)
-        yield Write(observer.nodes, name, "patch Node", send_patch, _node_news(name, patch))
+        yield Write.patch(observer.nodes, name, patch, "patch Node", _describe_patch(name, patch))
+
+
+def build_history_writes(observer: FleetObserver, plan: Plan, fleet: Fleet) -> Iterator[Write]:
+    cache = observer.revisions
+    histories = history.group_by_profile(cache.objects.values())
+    for revision in plan.revisions:
+        earlier = histories.get(revision.profile)
+        stored = StoredRevision.of(revision, earlier[-1].revision + 1 if earlier else 1)
+        yield Write.create(cache, stored)
+    for stored, number in history.find_renumberings(histories, fleet):
+        yield Write.patch(cache, stored.metadata.name, {"revision": number}, "renumber revision")
+    for stored in history.find_expired(histories, fleet):
+        yield Write.delete(cache, stored.metadata.name)
+
+
+def build_finalizer_write(observer: FleetObserver, name: str, wanted: bool) -> Write:
+    cache, profile = observer.profiles, observer.profiles.objects[name]
+    others = [each for each in profile.metadata.finalizers if each != FINALIZER]
+    patch = _set(profile, "/metadata/finalizers", [*others, FINALIZER] if wanted else others)
+    if wanted:
+        return Write.patch(cache, name, patch, "add the finalizer to")
+
+    def send() -> None:
+        # The reply is not cached, because it may show an object that is now gone.
+        cache.client.patch(PROFILES, name, patch)
+
+    return Write(cache, name, "release", send, f"removed the finalizer from profile {name}")
+
+
+def build_status_write(
+    observer: FleetObserver, events: Recorder, name: str, status: ProfileStatus
+) -> Write:
+    cache, profile = observer.profiles, observer.profiles.objects[name]
+    ready = find_ready_transition(profile.status, status)
+
+    def send() -> KubeletProfile:
+        written = cache.client.patch(PROFILES, name, _set(profile, "/status", status), "status")
+        if ready:
+            about = InvolvedObject(PROFILES.api_version, PROFILES.kind, name, written.metadata.uid)
+            message = f"Revision {status.revision or 'unknown'}: {ready.message}"
+            stalled = find_condition(status.conditions, "Stalled") is not None
+            events.record(about, Event(ready.reason, message, stalled))
+        return written
+
+    message = f"{name}@{status.revision}: {ready.reason}: {ready.message}" if ready else ""
+    return Write(cache, name, "update the status of", send, message)
+
+
+def find_ready_transition(old: ProfileStatus, new: ProfileStatus) -> Condition | None:
+    """Return the new Ready condition if its reason or the revision has changed."""
+    before, after = (find_condition(each.conditions, "Ready") for each in (old, new))
+    same = before and after and (before.reason, old.revision) == (after.reason, new.revision)
+    return None if same else after
 
 
 def _set(seen: Object, path: str, value: object) -> list[dict[str, object]]:
-    # Unlike a failed `test`, an outdated version is answered with Conflict.
+    """Return a JSON patch that sets the value, unless the object has changed since it was seen."""
+    # The API server answers an outdated version with Conflict, but not a failed `test` operation.
     version = seen.metadata.resource_version
     return [
         {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
@@ -40,79 +89,16 @@ def _set(seen: Object, path: str, value: object) -> list[dict[str, object]]:
     ]
 
 
-def _news(config: NodeKubeletConfig, spec: NodeConfigSpec) -> str:
-    new, old = spec.assignment, config.spec.assignment
+def _describe_assignment(node: str, before: NodeConfigSpec, after: NodeConfigSpec) -> str:
+    old, new = before.assignment, after.assignment
     if new is None or (old and (new.ref, new.retry) == (old.ref, old.retry)):
         return ""
-    step = spec.steps[-1] if spec.steps and not spec.steps[-1].outcome else None
+    step = after.steps[-1] if after.steps and not after.steps[-1].outcome else None
     why = f"{step.role} step of {step.profile}" if step else "a change was taken back"
-    return f"assigned {new.ref.name} to {config.metadata.name} ({why})"
+    return f"assigned {new.ref.name} to {node} ({why})"
 
 
-def _node_news(name: str, patch: dict[str, Any]) -> str:
+def _describe_patch(node: str, patch: dict[str, Any]) -> str:
     if "unschedulable" in patch["spec"]:
-        return f"{'cordoned' if patch['spec']['unschedulable'] else 'uncordoned'} {name}"
-    return f"removed the start-up taint from {name}" if "taints" in patch["spec"] else ""
-
-
-def history_writes(client: Client, observer: Observer, plan: Plan, fleet: Fleet) -> Iterator[Write]:
-    cache = observer.revisions
-    histories = history.by_profile(cache.objects.values())
-    for revision in plan.revisions:
-        earlier = histories.get(revision.profile)
-        stored = StoredRevision.of(revision, earlier[-1].revision + 1 if earlier else 1)
-        create = functools.partial(client.create, REVISIONS, stored)
-        yield Write(cache, stored.metadata.name, "store revision", create)
-    for stored, number in history.renumbered(histories, fleet):
-        name = stored.metadata.name
-        renumber = functools.partial(client.patch, REVISIONS, name, {"revision": number})
-        yield Write(cache, name, "renumber revision", renumber)
-    for each in history.expired(histories, fleet):
-        yield deletion(client, cache, each.metadata.name)
-
-
-def finalizer_writes(client: Client, observer: Observer, plan: Plan) -> Iterator[Write]:
-    for name, wanted in plan.finalizers.items():
-        profile = observer.profiles.objects[name]
-        others = [each for each in profile.metadata.finalizers if each != FINALIZER]
-        patch = _set(profile, "/metadata/finalizers", [*others, FINALIZER] if wanted else others)
-        if wanted:
-            add = functools.partial(client.patch, PROFILES, name, patch)
-            yield Write(observer.profiles, name, "add the finalizer to", add)
-        else:
-            release = functools.partial(_release, client, name, patch)
-            yield Write(observer.profiles, name, "release", release, f"let go of profile {name}")
-
-
-def _release(client: Client, name: str, patch: object) -> None:
-    """The reply is not remembered: it may be the last trace of an object that is now gone."""
-    client.patch(PROFILES, name, patch)
-
-
-def status_write(
-    client: Client, observer: Observer, events: Recorder, name: str, status: ProfileStatus
-) -> Write:
-    profile = observer.profiles.objects[name]
-    ready = turning_point(profile.status, status)
-
-    def send() -> KubeletProfile:
-        written = client.patch(PROFILES, name, _set(profile, "/status", status), "status")
-        if ready:
-            subject = Subject(PROFILES.api_version, PROFILES.kind, name, written.metadata.uid)
-            events.record(subject, _event(status, ready))
-        return written
-
-    news = f"{name}@{status.revision}: {ready.reason}: {ready.message}" if ready else ""
-    return Write(observer.profiles, name, "update the status of", send, news)
-
-
-def turning_point(old: ProfileStatus, new: ProfileStatus) -> Condition | None:
-    """The new Ready condition, if its reason or its revision has changed."""
-    before, after = (find_condition(each.conditions, "Ready") for each in (old, new))
-    same = before and after and (before.reason, old.revision) == (after.reason, new.revision)
-    return None if same else after
-
-
-def _event(status: ProfileStatus, ready: Condition) -> Event:
-    stalled = find_condition(status.conditions, "Stalled") is not None
-    return Event(ready.reason, f"Revision {status.revision or 'unknown'}: {ready.message}", stalled)
+        return f"{'cordoned' if patch['spec']['unschedulable'] else 'uncordoned'} {node}"
+    return f"removed the start-up taint from {node}" if "taints" in patch["spec"] else ""

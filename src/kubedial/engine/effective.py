@@ -10,7 +10,7 @@ from kubedial.errors import KubedialError
 
 
 class Setting(msgspec.Struct, frozen=True):
-    """One layer's word on one value. A value of None removes it."""
+    """What one layer set one value to. A value of None unsets it."""
 
     value: Any
     origin: Origin
@@ -23,11 +23,11 @@ class Effective(msgspec.Struct, frozen=True, kw_only=True):
     history: dict[FieldPath, tuple[Setting, ...]]
     """For each scalar, list or map entry, the layers that set it, lowest first. The last won."""
     gates: dict[str, bool]
-    """Every feature gate of the release, as it ends up."""
+    """The final state of every feature gate that the release has."""
     flags: dict[str, str]
     """The flags given that have no field, such as `root-dir`, by name without the dashes."""
     findings: tuple[Finding, ...] = ()
-    """What loading noticed."""
+    """The errors and warnings of loading. `validate` adds those of the rules."""
 
     def get(self, *path: str, default: Any = None) -> Any:
         value: Any = self.values
@@ -38,7 +38,7 @@ class Effective(msgspec.Struct, frozen=True, kw_only=True):
         return value
 
     def origin(self, *path: str) -> Origin | None:
-        """Where the value at `path` came from."""
+        """Return where the value at `path` came from."""
         settings = self.history.get(path)
         return settings[-1].origin if settings else None
 

@@ -1,44 +1,46 @@
-"""What is known of a host. A fact left as None is unknown, and rules that need it do not run."""
+"""Facts about a host. A fact left as None is unknown, and rules that need it do not run."""
 
 import msgspec
 
-from kubedial.engine.scalars import cpus_if_valid
+from kubedial.engine.scalars import parse_cpu_list_or_empty
 
 
 class NumaNode(msgspec.Struct, frozen=True, rename="camel"):
     id: int
-    """The kernel's number for it."""
+    """The kernel's number for the NUMA node."""
     memory_bytes: int
-    """Its memory."""
+    """How much memory the NUMA node has."""
 
 
 class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     online_cpus: str | None = None
-    """As a CPU list, such as `0-7`."""
+    """The online CPUs, as a list such as `0-7`."""
     sockets: int | None = None
     """How many CPU packages there are."""
     numa_nodes: tuple[NumaNode, ...] | None = None
     """The NUMA nodes."""
     memory_bytes: int | None = None
-    """The capacity of memory."""
+    """How much memory the host has."""
     ephemeral_storage_bytes: int | None = None
-    """The capacity of the file system that holds the kubelet's folder."""
+    """The capacity of the file system that holds the kubelet's root directory."""
     max_pids: int | None = None
     """How many processes the kernel allows."""
     swap_on: bool | None = None
     """Whether any swap is turned on."""
     cgroup_version: int | None = None
-    """1 or 2."""
+    """The cgroup version: 1 or 2."""
     runtime_cgroup_driver: str | None = None
-    """The container runtime's: systemd or cgroupfs."""
+    """The container runtime's cgroup driver: systemd or cgroupfs."""
     runtime_reports_cgroup_driver: bool | None = None
     """Whether the runtime answers the CRI's RuntimeConfig call, which a newer kubelet obeys."""
     sysctls: dict[str, str] | None = None
-    """By dotted name, such as `vm.overcommit_memory`."""
+    """The current sysctls, by dotted name, such as `vm.overcommit_memory`."""
+    boot_sysctls: dict[str, str] | None = None
+    """The same sysctls as they will be after the next boot, before a kubelet has set any."""
     ports_in_use: tuple[int, ...] | None = None
     """TCP ports on which something other than the kubelet listens."""
     paths: dict[str, bool] | None = None
-    """Whether each file, folder or socket that the configuration names exists."""
+    """Whether each file, directory or socket that the configuration names exists."""
     cgroups: dict[str, bool] | None = None
     """Whether each cgroup that the configuration names exists."""
     pod_cidrs: tuple[str, ...] | None = None
@@ -46,9 +48,9 @@ class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, r
     cpu_manager_state: str | None = None
     """The text of the CPU manager's checkpoint; empty if there is none."""
     memory_manager_state: str | None = None
-    """The same for the memory manager."""
+    """The text of the memory manager's checkpoint; empty if there is none."""
 
     @property
     def cpus(self) -> frozenset[int]:
-        """The online ones. A node's report may say anything, so a malformed list is unknown."""
-        return cpus_if_valid(self.online_cpus or "")
+        """The online CPUs. Empty if the list is malformed, as it may be in a node's report."""
+        return parse_cpu_list_or_empty(self.online_cpus or "")

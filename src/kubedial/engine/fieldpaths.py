@@ -9,9 +9,9 @@ from kubedial.engine.findings import FieldPath
 
 
 def parse_path(text: str) -> FieldPath:
-    """Split at dots, except within a map's key. Names are not checked."""
+    """Split a path at its dots, except those within a map's key. Names are not checked."""
     keys = text.split(".")
-    if len(keys) > 2 and keys[0] in _maps():
+    if len(keys) > 2 and keys[0] in _map_fields():
         return (keys[0], ".".join(keys[1:]))
     return tuple(keys)
 
@@ -21,13 +21,14 @@ def format_path(path: FieldPath) -> str:
 
 
 @functools.cache
-def _maps() -> frozenset[str]:
-    # Outside lists, only the top level has maps. The table costs far less than a schema.
+def _map_fields() -> frozenset[str]:
+    # Outside lists, only the top level has maps. The table loads much faster than a schema.
     fields = tables.rows("fields", 5)
     return frozenset(name for name, go_type, *_ in fields if go_type.startswith("map["))
 
 
 def leaves(mapping: Mapping[str, Any], parent: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+    """Yield the path and value of everything in `mapping` that is not itself a mapping."""
     for key, value in mapping.items():
         if isinstance(value, dict):
             yield from leaves(value, (*parent, key))
@@ -36,5 +37,5 @@ def leaves(mapping: Mapping[str, Any], parent: FieldPath = ()) -> Iterator[tuple
 
 
 def overlap(one: FieldPath, other: FieldPath) -> bool:
-    """Whether they are the same, or one holds the other."""
+    """Return True if the paths are the same, or one is inside the other."""
     return one[: len(other)] == other[: len(one)]

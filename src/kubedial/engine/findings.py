@@ -1,6 +1,6 @@
-"""Where a value came from, and what can be wrong with it."""
+"""Where a value came from (Origin), and what is wrong with it (Finding)."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import msgspec
 
@@ -17,10 +17,10 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str = ""
     """For a flag, the environment file that it was read from. `line` is then a line of that."""
     profile: str = ""
-    """For a value in kubedial's own drop-in, the KubeletProfile behind it."""
+    """For a value in kubedial's own drop-in, the KubeletProfile that set it."""
 
     def __str__(self) -> str:
-        """As messages name it: `config.yaml:12`, `--max-pods` or `default`."""
+        """Return the form that messages use: `config.yaml:12`, `--max-pods` or `default`."""
         line = f":{self.line}" if self.line else ""
         if self.profile:
             return f"profile {self.profile}"
@@ -33,8 +33,16 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     rule: str
     """A stable id, such as `eviction-signal-unknown`."""
     severity: Literal["error", "warning"]
-    """An error stops the kubelet. A warning is something that it silently does otherwise."""
+    """An error stops the kubelet. With a warning it starts, but may not do what was meant."""
     message: str
     fix: str
     field: FieldPath = ()
     origin: Origin | None = None
+
+    @classmethod
+    def error(cls, rule: str, message: str, fix: str, at: Origin, field: FieldPath = ()) -> Self:
+        return cls(rule=rule, severity="error", message=message, fix=fix, field=field, origin=at)
+
+    @classmethod
+    def warning(cls, rule: str, message: str, fix: str, at: Origin, field: FieldPath = ()) -> Self:
+        return cls(rule=rule, severity="warning", message=message, fix=fix, field=field, origin=at)

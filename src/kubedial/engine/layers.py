@@ -4,6 +4,8 @@ import msgspec
 
 
 class File(msgspec.Struct, frozen=True):
+    """A file's path and bytes. Its `repr` is part of a digest that the agent stores."""
+
     path: str
     content: bytes = b""
     unreadable: str = ""
@@ -11,7 +13,7 @@ class File(msgspec.Struct, frozen=True):
 
 
 class Skipped(msgspec.Struct, frozen=True):
-    """An entry of the drop-in folder that the kubelet passes over."""
+    """An entry of a drop-in or patches directory that is ignored, and why."""
 
     path: str
     reason: str
@@ -20,7 +22,7 @@ class Skipped(msgspec.Struct, frozen=True):
 class DropInFolder(msgspec.Struct, frozen=True):
     path: str
     files: tuple[File, ...] = ()
-    """In any order: the engine sorts them as the kubelet's walk does."""
+    """The files, in any order: the engine sorts them as the kubelet does."""
     skipped: tuple[Skipped, ...] = ()
     unreadable: str = ""
 
@@ -33,10 +35,10 @@ class Layers(msgspec.Struct, frozen=True, kw_only=True):
     instance_config: File | None = None
     """kubeadm's last patch, which names the node's socket."""
     drop_ins: DropInFolder | None = None
-    """The `--config-dir` folder. An empty one differs from none."""
+    """The `--config-dir` directory. An empty directory loads differently from none."""
     flags: tuple[str, ...] = ()
     """The command line, without the program's name."""
     flag_lines: tuple[tuple[str, int], ...] = ()
     """The file and line of each of the leading flags, where they were read from files."""
     working_directory: str = "/"
-    """What a relative path of `config` starts from."""
+    """The directory that a relative path of `config` starts from."""

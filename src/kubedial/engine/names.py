@@ -14,7 +14,7 @@ def is_label_value(text: str) -> bool:
 
 
 def is_qualified_name(text: str) -> bool:
-    """Whether `text` could be a label's key: a name, perhaps after a domain and a slash."""
+    """Return True for a valid label key: a name, optionally after a domain and a slash."""
     domain, slash, name = text.rpartition("/")
     return bool(_NAME.fullmatch(name)) and (is_domain_name(domain) or not slash)
 
@@ -24,7 +24,7 @@ def is_domain_name(text: str) -> bool:
 
 
 def is_ip_address(text: str) -> bool:
-    """IPv4 or IPv6. Unlike Python and today's Go, Kubernetes allows leading zeros."""
+    """Return True for an IPv4 or IPv6 address. Unlike Python, Kubernetes allows leading zeros."""
     import ipaddress  # Slow to import, and few configurations need it.
 
     try:
@@ -35,5 +35,5 @@ def is_ip_address(text: str) -> bool:
 
 
 def dotted_sysctl(sysctl: str) -> str:
-    """A name whose first separator is a slash has dots and slashes the other way round."""
+    """Return a sysctl's name with dots: `net/ipv4/conf/a.1` becomes `net.ipv4.conf.a/1`."""
     return sysctl.translate(str.maketrans("./", "/.")) if re.match(r"[^.]*/", sysctl) else sysctl

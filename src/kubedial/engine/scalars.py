@@ -3,7 +3,9 @@
 Every parser raises ValueError, with a message that can follow the field's name.
 """
 
+import math
 import re
+import struct
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 
 _INT64_MAX = 2**63 - 1
-# No number that means anything is longer, and int() is slow on, or refuses, a huge one.
+# No useful number is longer, and int() is slow on a huge one, or refuses it.
 _LONGEST_NUMBER = 1000
 
 _INTEGER = re.compile(
@@ -24,7 +26,7 @@ _INTEGER = re.compile(
 
 
 def parse_integer(text: str, bits: int = 64) -> int:
-    """A signed integer as a Go literal: `0x10`, `020` and `1_6` are all sixteen."""
+    """Parse a signed integer as a Go literal: `0x10`, `020` and `1_6` are all sixteen."""
     match = _INTEGER.fullmatch(text) if len(text) <= _LONGEST_NUMBER else None
     if not match:
         raise ValueError(f"{text!r} is not a whole number")
@@ -35,12 +37,19 @@ def parse_integer(text: str, bits: int = 64) -> int:
 
 
 def parse_boolean(text: str) -> bool:
-    """A boolean as flags and policy options spell it. YAML has other words."""
+    """Parse a boolean as flags and policy options spell it. YAML's spellings differ."""
     if text in ("1", "t", "T", "true", "True", "TRUE"):
         return True
     if text in ("0", "f", "F", "false", "False", "FALSE"):
         return False
     raise ValueError(f"{text!r} is neither true nor false")
+
+
+def round_to_float32(number: float) -> float:
+    try:
+        return float(struct.unpack("<f", struct.pack("<f", number))[0])
+    except OverflowError:
+        return math.copysign(math.inf, number)
 
 
 _DURATION_PART = re.compile(r"([0-9]*)(?:\.([0-9]*))?([^0-9.]*)")
@@ -57,7 +66,7 @@ _DURATION_UNITS = {
 
 
 def parse_duration(text: str) -> int:
-    """A duration such as `1h30m`, in nanoseconds."""
+    """Parse a duration such as `1h30m` into nanoseconds."""
     body = text[1:] if text.startswith(("+", "-")) else text
     if body == "0":
         return 0
@@ -71,14 +80,14 @@ def parse_duration(text: str) -> int:
             problem = f"the unknown unit {unit!r}" if unit else "a number without a unit"
             raise ValueError(f"{text!r} has {problem}")
         total += int(whole or 0) * _DURATION_UNITS[unit]
-        total += _fraction_of(fraction, _DURATION_UNITS[unit])
+        total += _scale_fraction(fraction, _DURATION_UNITS[unit])
     total = -total if text.startswith("-") else total
     if not -_INT64_MAX - 1 <= total <= _INT64_MAX:
         raise ValueError(f"{text!r} is longer than the longest duration, 292 years")
     return total
 
 
-def _fraction_of(digits: str, unit: int) -> int:
+def _scale_fraction(digits: str, unit: int) -> int:
     # Go keeps the digits that fit in 63 bits and goes through floats, which decides the last digit.
     numerator, scale = 0, 1.0
     for digit in digits:
@@ -89,19 +98,19 @@ def _fraction_of(digits: str, unit: int) -> int:
 
 
 def format_duration(nanoseconds: int) -> str:
-    """The spelling that /configz uses, such as `1m0s`."""
+    """Return a duration as /configz spells it, such as `1m0s`."""
     if nanoseconds < 0:
         return "-" + format_duration(-nanoseconds)
     if 0 < nanoseconds < SECOND:
         name = next(n for n in ("ms", "\N{MICRO SIGN}s", "ns") if nanoseconds >= _DURATION_UNITS[n])
-        return _decimal(nanoseconds, _DURATION_UNITS[name]) + name
+        return _format_decimal(nanoseconds, _DURATION_UNITS[name]) + name
     hours, rest = divmod(nanoseconds, HOUR)
     minutes, rest = divmod(rest, MINUTE)
     leading = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
-    return f"{leading}{_decimal(rest, SECOND)}s"
+    return f"{leading}{_format_decimal(rest, SECOND)}s"
 
 
-def _decimal(amount: int, unit: int) -> str:
+def _format_decimal(amount: int, unit: int) -> str:
     whole, rest = divmod(amount, unit)
     return f"{whole}.{str(unit + rest)[1:]}".rstrip("0").rstrip(".")
 
@@ -110,18 +119,8 @@ _QUANTITY = re.compile(
     r"(?P<sign>[-+]?)(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*))?"
     r"(?P<suffix>[KMGTPE]i|[eE](?P<exponent>[-+]?[0-9]{1,9})|[numkMGTPE]?)"
 )
-_DECIMAL_SUFFIXES = {
-    "n": -9,
-    "u": -6,
-    "m": -3,
-    "": 0,
-    "k": 3,
-    "M": 6,
-    "G": 9,
-    "T": 12,
-    "P": 15,
-    "E": 18,
-}
+_DECIMAL_SUFFIXES = dict(zip([*"num", "", *"kMGTPE"], range(-9, 19, 3), strict=True))
+"""The power of ten that each suffix stands for, from `n` (-9) to `E` (18)."""
 _BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 
 
@@ -129,18 +128,18 @@ class _Quantity(NamedTuple):
     amount: Fraction
     suffix: str
     keeps_spelling: bool
-    """Go takes some spellings to be canonical at a glance, and prints them back as they are."""
+    """Whether Go takes the text for canonical without converting it, and prints it as written."""
 
 
 def parse_quantity(text: str) -> Fraction:
-    """A resource quantity such as `100m` or `1.5Gi`, in cores or bytes."""
+    """Parse a resource quantity such as `100m` or `1.5Gi` into cores or bytes."""
     return _read_quantity(text).amount
 
 
 def canonical_quantity(text: str, places: int = 9) -> str:
-    """The spelling that /configz uses: `1024Mi` becomes `1Gi`, and `0.5` becomes `500m`.
+    """Return a quantity as /configz spells it: `1024Mi` becomes `1Gi`, and `0.5` becomes `500m`.
 
-    What is beyond `places` decimal places is rounded away from zero.
+    Digits beyond `places` decimal places are rounded away from zero.
     """
     amount, suffix, keeps_spelling = _read_quantity(text, places)
     if keeps_spelling:
@@ -196,7 +195,7 @@ _HIGHEST_CPU = 2**16
 
 
 def parse_cpu_list(text: str) -> frozenset[int]:
-    """The CPUs in a list such as `0-3,7`."""
+    """Return the CPUs in a list such as `0-3,7`."""
     ranges = []
     for part in text.split(",") if text else ():
         match = _CPU_RANGE.fullmatch(part)
@@ -211,8 +210,8 @@ def parse_cpu_list(text: str) -> frozenset[int]:
     return frozenset(cpus)
 
 
-def cpus_if_valid(text: str) -> frozenset[int]:
-    """Empty for a list that does not parse, where saying so is someone else's job."""
+def parse_cpu_list_or_empty(text: str) -> frozenset[int]:
+    """Return the CPUs in a list, or none if it is malformed. A rule reports that case."""
     try:
         return parse_cpu_list(text)
     except ValueError:

@@ -1,9 +1,9 @@
-"""What one release of the kubelet knows: its fields, flags and feature gates."""
+"""The fields, flags and feature gates of each kubelet release, built from the tables."""
 
 import functools
 import json
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast, get_args
 
 import msgspec
 
@@ -28,36 +28,22 @@ Kind: TypeAlias = Literal[
     "struct",
 ]
 
-FlagKind: TypeAlias = Literal[
-    "bool",
-    "string",
-    "int32",
-    "int64",
-    "duration",
-    "quantity",
-    "ip",
-    "level",  # a log verbosity
-    "strings",  # a,b
-    "int32s",  # 1,2
-    "map",  # key=value,key=value
-    "labels",  # the same, for node labels
-    "option",  # a single key=value, whose value may hold commas
-    "thresholds",  # signal<value,signal<value
-    "gates",  # Name=true,Name=false
-    "headers",  # name:value,name:value
-    "taints",  # key=value:Effect,key:Effect
-    "reserved-memory",  # 0:memory=1Gi,hugepages-2Mi=2Mi;1:memory=1Gi
-    "vmodule",  # pattern=level,pattern=level
-    "version",  # alone, or =raw, or =v1.2.3
-]
-
 Needs: TypeAlias = Literal["harmless", "new-pods", "drain", "reboot", "never"]
 """What changing a field on a live node needs."""
 
-ALL_NEEDS: tuple[Needs, ...] = ("harmless", "new-pods", "drain", "reboot", "never")
-"""Mildest first."""
+ALL_NEEDS: tuple[Needs, ...] = get_args(Needs)
+"""Every value of `Needs`, mildest first."""
 
 Stage: TypeAlias = Literal["alpha", "beta", "ga", "deprecated"]
+
+ZEROS: dict[str, Any] = {
+    **dict.fromkeys(("int32", "int64", "uint32", "float64", "duration-or-int"), 0),
+    "bool": False,
+    "string": "",
+    "duration": "0s",
+    "quantity": "0",
+}
+"""Go's zero value of each kind of scalar, as /configz prints it."""
 
 
 class Field(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,16 +52,16 @@ class Field(msgspec.Struct, frozen=True, kw_only=True):
     path: FieldPath
     """An element has the path of its list or map."""
     type: str
-    """As in Go, such as `*int32` or `map[string]string`."""
+    """The Go type, such as `*int32` or `map[string]string`."""
     kind: Kind
     pointer: bool = False
     """Whether an explicit zero differs from unset."""
     omit_empty: bool = False
     """Whether /configz leaves it out when it is zero or empty (for a pointer: when unset)."""
     default: Any = None
-    """As /configz shows it. None if there is none, or if it depends on other settings."""
+    """The default as /configz shows it. None if there is none, or it depends on other settings."""
     flag: str = ""
-    """Without the dashes."""
+    """The name of the flag that sets the field, without the dashes."""
     is_path: bool = False
     secret: bool = False
     needs: Needs = "harmless"
@@ -85,10 +71,20 @@ class Field(msgspec.Struct, frozen=True, kw_only=True):
     element: "Field | None" = None
     """What a list or map holds."""
 
+    @property
+    def zero(self) -> Any:
+        """The value of an unset scalar in Go. None for a pointer, list, map or struct."""
+        return None if self.pointer else ZEROS.get(self.kind)
+
+    def is_encoded(self, value: Any) -> bool:
+        """Return True if Go's JSON encoder writes the field when it has this value."""
+        return value is not None and bool(value or self.pointer or not self.omit_empty)
+
 
 class Flag(msgspec.Struct, frozen=True):
     name: str
-    kind: FlagKind
+    kind: str
+    """How its value is written: a key of `loading.flag_values.SYNTAXES`."""
     deprecated: bool
     field: FieldPath
     """Empty if the flag sets no field."""
@@ -112,10 +108,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     """KubeletConfiguration itself, without apiVersion and kind."""
     flags: dict[str, Flag]
     gates: dict[str, Gate]
-    """AllAlpha and AllBeta among them."""
+    """The feature gates, including AllAlpha and AllBeta."""
 
     def field(self, path: FieldPath) -> Field | None:
-        """The field at `path`. A map's entry, or a list's item by its index, gives the element."""
+        """Return the field at `path`. A map's key or a list's index leads to its element."""
         field: Field | None = self.root
         for key in path:
             if field is None:
@@ -124,17 +120,19 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return field
 
     def walk(self) -> Iterator[Field]:
-        """Every field, parents first, those of list items included."""
-        return _descendants(self.root)
+        """Yield every field, parents first, including the fields of list items."""
+        return _walk_below(self.root)
 
 
-def _descendants(parent: Field) -> Iterator[Field]:
+def _walk_below(parent: Field) -> Iterator[Field]:
     for field in (parent.element or parent).fields.values():
         yield field
-        yield from _descendants(field)
+        yield from _walk_below(field)
 
 
-_BINARIES = {tables.release_of(release): binary for release, binary in tables.rows("releases", 2)}
+_BINARIES = {
+    tables.parse_release(release): binary for release, binary in tables.rows("releases", 2)
+}
 
 RELEASES = tuple(_BINARIES)
 """Every known release, oldest first."""
@@ -146,7 +144,7 @@ DEFAULT_RELEASE = CHECKED_RELEASES[-1]
 
 @functools.cache
 def schema_for(release: Release) -> Schema:
-    """One release's view of the tables. An unknown newer release gets the newest known."""
+    """Return the schema of a release. A release newer than any known gets the newest schema."""
     if release < RELEASES[0]:
         raise UsageError(
             f"kubelet {release} is older than any release that kubedial knows",
@@ -154,43 +152,43 @@ def schema_for(release: Release) -> Schema:
         )
     if release > RELEASES[-1]:
         return schema_for(RELEASES[-1])
-    flags = _flags(release)
+    flags = _read_flags(release)
     return Schema(
         release=release,
         checked=release in CHECKED_RELEASES,
-        root=_fields(release, flags),
+        root=_read_fields(release, flags),
         flags=flags,
-        gates=gates_of(release),
+        gates=read_gates(release),
     )
 
 
 def field_releases(path: FieldPath) -> tuple[Release, ...]:
-    """The known releases that have this field."""
+    """Return the known releases that have this field."""
     return tuple(release for release in RELEASES if schema_for(release).field(path))
 
 
 def flag_releases(name: str) -> tuple[Release, ...]:
-    """The known releases that have this flag."""
-    return tuple(release for release in RELEASES if name in _flags(release))
+    """Return the known releases that have this flag."""
+    return tuple(release for release in RELEASES if name in _read_flags(release))
 
 
 def gate_releases(name: str) -> tuple[Release, ...]:
-    """The known releases that have this gate."""
-    return tuple(release for release in RELEASES if name in gates_of(release))
+    """Return the known releases that have this gate."""
+    return tuple(release for release in RELEASES if name in read_gates(release))
 
 
 @functools.cache
-def _flags(release: Release) -> dict[str, Flag]:
+def _read_flags(release: Release) -> dict[str, Flag]:
     return {
-        name: Flag(name, cast(FlagKind, kind), deprecated == "yes", _path(field))
+        name: Flag(name, kind, deprecated == "yes", _parse_field_cell(field))
         for name, kind, span, deprecated, field in tables.rows("flags", 5)
         if tables.covers(span, release)
     }
 
 
 @functools.cache
-def gates_of(release: Release) -> dict[str, Gate]:
-    """A known release's gates, for less than the cost of its whole schema."""
+def read_gates(release: Release) -> dict[str, Gate]:
+    """Return a known release's gates, which is faster than building its whole schema."""
     requires = {
         name: tuple(others.split())
         for name, span, others in tables.rows("prerequisites", 3)
@@ -201,7 +199,7 @@ def gates_of(release: Release) -> dict[str, Gate]:
         state = "removed"
         for step in history.split():
             since, _, becomes = step.partition(":")
-            if tables.release_of(since) <= release:
+            if tables.parse_release(since) <= release:
                 state = becomes
         if state != "removed":
             stage, default, *locked = state.split(",")
@@ -211,9 +209,9 @@ def gates_of(release: Release) -> dict[str, Gate]:
     return gates
 
 
-def _fields(release: Release, flags: dict[str, Flag]) -> Field:
-    flag_of = {flag.field: flag.name for flag in flags.values()}
-    advice_of = {name: advice for name, *advice in tables.rows("advice", 3)}
+def _read_fields(release: Release, flags: dict[str, Flag]) -> Field:
+    flag_by_path = {flag.field: flag.name for flag in flags.values()}
+    advice_by_name = {name: advice for name, *advice in tables.rows("advice", 3)}
     root = Field(path=(), type="struct", kind="struct")
     built = {"": root}
     for name, go_type, span, notes, default in tables.rows("fields", 5):
@@ -222,21 +220,17 @@ def _fields(release: Release, flags: dict[str, Flag]) -> Field:
         if parent is None or not tables.covers(span, release):
             continue
         path = (*parent.path, key)
-        needs, advice = advice_of.get(name) or (parent.needs, parent.advice)
-        field = _typed(
-            go_type,
-            path=path,
-            secret="secret" in notes,
-            needs=needs,
-            advice=advice,
+        needs, advice = advice_by_name.get(name) or (parent.needs, parent.advice)
+        field = _build_field(
+            go_type, path=path, secret="secret" in notes, needs=needs, advice=advice
         )
-        # Go never finds a struct empty, and these kinds are structs there.
+        # Go's `omitempty` never omits a struct, and these kinds are structs in Go.
         always_shown = "kept" in notes or go_type in _GO_STRUCTS
         built[name] = (parent.element or parent).fields[key] = msgspec.structs.replace(
             field,
             omit_empty=not always_shown,
             default=None if default == tables.NOTHING else json.loads(default),
-            flag=flag_of.get(path, ""),
+            flag=flag_by_path.get(path, ""),
             is_path="path" in notes,
         )
     return root
@@ -245,15 +239,15 @@ def _fields(release: Release, flags: dict[str, Flag]) -> Field:
 _GO_STRUCTS = frozenset({"struct", "duration", "duration-or-int", "quantity", "time"})
 
 
-def _typed(go_type: str, **shared: Any) -> Field:
-    """A field of this type. `shared` also goes to what it holds, if it is a list or map."""
+def _build_field(go_type: str, **shared: Any) -> Field:
+    """Build a field of this type. The element of a list or map gets `shared` too."""
     for prefix, kind in (("[]", "list"), ("map[string]", "map")):
         if go_type.startswith(prefix):
-            element = _typed(go_type.removeprefix(prefix), **shared)
+            element = _build_field(go_type.removeprefix(prefix), **shared)
             return Field(type=go_type, kind=cast(Kind, kind), element=element, **shared)
     kind = go_type.removeprefix("*")
     return Field(type=go_type, kind=cast(Kind, kind), pointer=kind != go_type, **shared)
 
 
-def _path(cell: str) -> FieldPath:
+def _parse_field_cell(cell: str) -> FieldPath:
     return () if cell == tables.NOTHING else tuple(cell.split("."))

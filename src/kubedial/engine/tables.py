@@ -1,4 +1,4 @@
-"""Reads the tables in `data/`: aligned text, which is easy to review and loads in no time."""
+"""Reads the tables in `data/`. They are aligned text, which is easy to review and fast to load."""
 
 import functools
 import pkgutil
@@ -8,6 +8,8 @@ from kubedial.engine.release import Release
 NOTHING = "-"
 """An empty cell."""
 
+parse_release = functools.cache(Release.parse)
+
 
 def text(table: str) -> str:
     return (pkgutil.get_data("kubedial.engine", f"data/{table}.txt") or b"").decode()
@@ -15,19 +17,15 @@ def text(table: str) -> str:
 
 @functools.cache
 def rows(table: str, columns: int) -> tuple[list[str], ...]:
-    """The table's rows. Only the last column may hold spaces."""
+    """Return the table's rows. Only the last column may hold spaces."""
     lines = text(table).splitlines()
     return tuple(line.split(None, columns - 1) for line in lines if line and line[0] != "#")
 
 
 @functools.cache
-def release_of(cell: str) -> Release:
-    major, minor = cell.split(".")
-    return Release(int(major), int(minor))
-
-
-@functools.cache
 def covers(span: str, release: Release) -> bool:
-    """Whether a range such as `1.30-1.33`, `1.30-`, `-1.33` or `all` includes `release`."""
+    """Return True if a range such as `1.30-1.33`, `1.30-`, `-1.33` or `all` includes `release`."""
     first, _, last = span.removeprefix("all").partition("-")
-    return (not first or release_of(first) <= release) and (not last or release <= release_of(last))
+    return (not first or parse_release(first) <= release) and (
+        not last or release <= parse_release(last)
+    )

@@ -1,4 +1,4 @@
-"""Will the kubelet start on these layers, and do what they say?"""
+"""Runs the rules on a configuration: will the kubelet start, and do what the layers say?"""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -12,96 +12,94 @@ from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.findings import Finding
 from kubedial.engine.layers import DropInFolder, File, Layers
-from kubedial.engine.loading import load_best_effort
-from kubedial.engine.reading import HEADER
+from kubedial.engine.loader import load_best_effort
+from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER
 from kubedial.engine.release import Release
-from kubedial.engine.rules import catalogue, cgroups, checkpoints, flags, host
-from kubedial.engine.rules.subject import Problem, Subject
-
-_EMPTY_BASE = File("/config.json", json.dumps(HEADER).encode())
+from kubedial.engine.rules import cgroups, checkpoints, flags, host, read_catalogue
+from kubedial.engine.rules.config_view import ConfigView, Violation
 
 
 def validate(
     layers: Layers, release: Release, facts: HostFacts | None = None
 ) -> tuple[Finding, ...]:
-    """Everything that is wrong, errors first. Bad input gives findings, never an exception."""
+    """Return everything that is wrong, errors first. Bad input gives findings, not exceptions."""
     effective = load_best_effort(layers, release)
-    config = Subject(effective, facts, layers.config.path if layers.config else "")
-    found = [_finding(config, problem) for problem in _sound_problems(config)]
-    return _errors_first([*effective.findings, *found])
+    config = ConfigView(effective, facts, layers.config.path if layers.config else "")
+    found = [_to_finding(config, problem) for problem in _find_definite_problems(config)]
+    return _sort_errors_first([*effective.findings, *found])
 
 
 def check(effective: Effective, facts: HostFacts | None = None) -> tuple[Finding, ...]:
-    """What the rules find in a loaded configuration, errors first. Host rules need `facts`."""
-    config = Subject(effective, facts, effective.flags.get("config", ""))
-    return _errors_first(_finding(config, problem) for problem in rules.problems(config))
+    """Return what the rules find in a loaded configuration. Rules about the host need `facts`."""
+    config = ConfigView(effective, facts, effective.flags.get("config", ""))
+    return _sort_errors_first(_to_finding(config, problem) for problem in rules.run_rules(config))
 
 
 def check_fragment(config: Mapping[str, Any], release: Release) -> tuple[Finding, ...]:
-    """Check a partial configuration that will be a drop-in over some unknown base.
+    """Check a partial configuration that will be a drop-in over an unknown base.
 
-    What a base could put right is only a warning. The findings have fields, but no origins.
+    A problem that the base could solve is only a warning. The findings have no origins.
     """
     try:
         content = json.dumps({**HEADER, **config}, default=str, skipkeys=True)
     except RecursionError:
-        content = "[" * 1000  # Loading has the words for this.
+        content = "[" * 1000  # Loading then reports that it is nested too deep.
     drop_ins = DropInFolder("/conf.d", (File("/conf.d/fragment.conf", content.encode()),))
-    effective = load_best_effort(Layers(config=_EMPTY_BASE, drop_ins=drop_ins), release)
-    fragment = Subject(effective)
+    effective = load_best_effort(Layers(config=DEFAULT_CONFIG, drop_ins=drop_ins), release)
+    fragment = ConfigView(effective)
     findings = list(effective.findings)
-    for problem in _sound_problems(fragment):
-        finding = _finding(fragment, problem)
-        if not (open_fields := _left_open(fragment, problem)):
+    for problem in _find_definite_problems(fragment):
+        finding = _to_finding(fragment, problem)
+        if not (unset := _unset_fields(fragment, problem)):
             findings.append(finding)
-        elif catalogue.rules()[problem.rule].severity == "error":
-            message = f"{problem.message}, unless the node itself sets {' or '.join(open_fields)}"
+        elif read_catalogue()[problem.rule].severity == "error":
+            message = f"{problem.message}, unless the node itself sets {' or '.join(unset)}"
             findings.append(msgspec.structs.replace(finding, severity="warning", message=message))
-    return _errors_first(msgspec.structs.replace(finding, origin=None) for finding in findings)
+    return _sort_errors_first(msgspec.structs.replace(finding, origin=None) for finding in findings)
 
 
-def paths_named(effective: Effective) -> tuple[str, ...]:
-    """The files and sockets to look up for `HostFacts.paths`."""
-    config = Subject(effective)
-    return tuple(sorted({*host.paths_named(config).values(), *flags.paths_named(config).values()}))
+def list_named_paths(effective: Effective) -> tuple[str, ...]:
+    """Return the files and sockets to look up for `HostFacts.paths`."""
+    config = ConfigView(effective)
+    return tuple(sorted({*host.list_paths(config).values(), *flags.list_paths(config).values()}))
 
 
-def cgroups_named(effective: Effective) -> tuple[str, ...]:
-    """The cgroups to look up for `HostFacts.cgroups`, as paths from the root of a hierarchy."""
-    by_field = cgroups.cgroups_named(Subject(effective))
+def list_named_cgroups(effective: Effective) -> tuple[str, ...]:
+    """Return the cgroups to look up for `HostFacts.cgroups`, as paths from a hierarchy's root."""
+    by_field = cgroups.list_cgroups(ConfigView(effective))
     return tuple(sorted({path for by_driver in by_field.values() for path in by_driver.values()}))
 
 
-def stale_checkpoints(effective: Effective, facts: HostFacts) -> tuple[str, ...]:
-    """Which of `cpu_manager_state` and `memory_manager_state` this configuration would refuse."""
-    return tuple(checkpoints.stale(Subject(effective, facts)))
+def find_stale_checkpoints(effective: Effective, facts: HostFacts) -> tuple[str, ...]:
+    """Return which of the CPU and memory managers' checkpoints the kubelet would refuse."""
+    return tuple(checkpoints.find_stale(ConfigView(effective, facts)))
 
 
-def _sound_problems(config: Subject) -> list[Problem]:
-    """The problems, but for those that may only come of what could not be loaded."""
+def _find_definite_problems(config: ConfigView) -> list[Violation]:
+    """Return the rules' problems, except those that a value which failed to load might solve."""
     errors = [finding for finding in config.effective.findings if finding.severity == "error"]
     lost = {finding.field[0] for finding in errors if finding.field}
     file_lost = any(finding.rule.startswith("file-") for finding in errors)
 
-    def is_sound(problem: Problem) -> bool:
+    def is_definite(problem: Violation) -> bool:
         unset = [name for name in problem.fields if not config.setting(name)]
         if problem.rule == "eviction-defaults-dropped":
             unset = list(problem.fields)
         return not any(file_lost or parse_path(name)[0] in lost for name in unset)
 
-    return [problem for problem in rules.problems(config) if not errors or is_sound(problem)]
+    return [problem for problem in rules.run_rules(config) if not errors or is_definite(problem)]
 
 
-def _left_open(fragment: Subject, problem: Problem) -> list[str]:
+def _unset_fields(fragment: ConfigView, problem: Violation) -> list[str]:
     settings = {name: fragment.setting(name) for name in problem.fields}
     return [name for name, setting in settings.items() if not setting or setting.value is None]
 
 
-def _finding(config: Subject, problem: Problem) -> Finding:
+def _to_finding(config: ConfigView, problem: Violation) -> Finding:
     name, origin = config.blame((problem.blamed,) if problem.blamed else problem.fields)
     return Finding(
         rule=problem.rule,
-        severity=catalogue.rules()[problem.rule].severity if problem.certain else "warning",
+        severity=read_catalogue()[problem.rule].severity if problem.certain else "warning",
         message=problem.message,
         fix=problem.fix,
         field=parse_path(name) if name else (),
@@ -109,5 +107,5 @@ def _finding(config: Subject, problem: Problem) -> Finding:
     )
 
 
-def _errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def _sort_errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "error"))

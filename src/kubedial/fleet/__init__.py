@@ -1,1 +1,1 @@
-"""Pure decisions about a fleet: who is selected, where each node stands, what happens next."""
+"""Pure decisions about a fleet. Imports point one way: `views`, then `rollout`, then `model`."""

@@ -4,6 +4,7 @@ import logging
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -11,15 +12,15 @@ import msgspec
 from kubedial.api.meta import Object, ObjectT, Resource
 from kubedial.kube import errors
 from kubedial.kube.kubeconfig import load_kubeconfig
-from kubedial.kube.transport import Failure, Transport
+from kubedial.kube.transport import ApiStatus, Transport
 
 log = logging.getLogger(__name__)
 
 ModelT = TypeVar("ModelT")
 
 _PAGE_SIZE = 500
-_THROTTLED_TRIES = 5
-_MAX_RETRY_AFTER = 30
+_TRIES = 10
+_WAIT_PER_CUT = 0.2  # Seconds, multiplied by the number of tries so far.
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
@@ -41,10 +42,10 @@ class Listing(NamedTuple, Generic[ObjectT]):
     items: list[ObjectT]
     version: str
     unreadable: list[Object]
-    """The metadata of objects that do not fit their model. One of them must not hide the rest."""
+    """The metadata of objects that do not fit their model. They must not make the list fail."""
 
 
-class Event(NamedTuple):
+class WatchEvent(NamedTuple):
     type: str
     """ADDED, MODIFIED, DELETED or BOOKMARK."""
     object: Object
@@ -52,13 +53,13 @@ class Event(NamedTuple):
 
 
 class Client:
-    """Safe to share between threads. Every method raises only ClusterError and its kinds."""
+    """Safe to share between threads. Methods raise only ClusterError and its subclasses."""
 
-    def __init__(self, transport: Transport, timeout: float = 30) -> None:
+    def __init__(self, transport: Transport, timeout: float = 30, tries: int = _TRIES) -> None:
         self._transport = transport
-        self._timeout = timeout
+        self._timeout, self._tries = timeout, tries
         self.on_reply: Callable[[str, str, float], None] = lambda *_: None
-        """Told of each request but watches: its method, its result in one word, and its seconds."""
+        """Called after each request except watches, with its method, result and seconds taken."""
 
     @classmethod
     def connect(
@@ -66,12 +67,26 @@ class Client:
     ) -> "Client":
         return cls(Transport(load_kubeconfig(kubeconfig, context)), timeout)
 
+    def limited(self, timeout: float, tries: int = _TRIES) -> "Client":
+        """Return a client that shares these connections, with another timeout and retry limit."""
+        client = Client(self._transport, timeout, tries)
+        client.on_reply = self.on_reply
+        return client
+
     @property
     def server(self) -> str:
         return self._transport.server
 
+    def now(self) -> datetime:
+        """Return the time by the API server's clock, without sending a request."""
+        return self._transport.clock.now()
+
+    def clock_ahead(self) -> timedelta:
+        """Return how far the API server's clock is ahead of this machine's."""
+        return self._transport.clock.ahead()
+
     def get(self, resource: Resource[ObjectT], name: str) -> ObjectT:
-        return self._decode_object(self.request("GET", path_of(resource, name)), resource)
+        return self._decode_object(self.request("GET", build_path(resource, name)), resource)
 
     def find(self, resource: Resource[ObjectT], name: str) -> ObjectT | None:
         try:
@@ -80,11 +95,17 @@ class Client:
             return None
 
     def list(self, resource: Resource[ObjectT], **query: str) -> Listing[ObjectT]:
-        """Every object, page by page. `query` takes fieldSelector, labelSelector and the like."""
+        """List every object, page by page. `query` takes fieldSelector, labelSelector and so on."""
+        try:
+            return self._list(resource, query | {"limit": str(_PAGE_SIZE)})
+        except errors.ExpiredError:
+            # etcd compacted the version between two pages. A list without pages cannot expire.
+            return self._list(resource, query)
+
+    def _list(self, resource: Resource[ObjectT], query: dict[str, str]) -> Listing[ObjectT]:
         items, unreadable = [], []
-        paging = {"limit": str(_PAGE_SIZE)}
         while True:
-            reply = self.request("GET", path_of(resource, **query, **paging))
+            reply = self.request("GET", build_path(resource, **query))
             page = self.decode(reply, _Page)
             for raw in page.items or ():
                 item = self._decode_leniently(raw, resource)
@@ -94,7 +115,7 @@ class Client:
                     unreadable.append(item)
             if not page.metadata.next_page:
                 return Listing(items, page.metadata.resource_version, unreadable)
-            paging["continue"] = page.metadata.next_page
+            query = query | {"continue": page.metadata.next_page}
             query.pop("resourceVersion", None)
 
     def watch(
@@ -104,26 +125,26 @@ class Client:
         seconds: int,
         silence_limit: float,
         **query: str,
-    ) -> Iterator[Event]:
-        """Changes after `version`, for about `seconds`. Mirror is the way to follow for longer."""
+    ) -> Iterator[WatchEvent]:
+        """Yield the changes after `version` for about `seconds`. Use an Informer for longer."""
         query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
-        path = path_of(resource, **query, timeoutSeconds=str(seconds))
+        path = build_path(resource, **query, timeoutSeconds=str(seconds))
         for line in self._transport.lines(path, silence_limit):
             event = self.decode(line, _Event)
             if event.type == "ERROR":
-                raise self._transport.error_for(self.decode(event.object, Failure), path)
+                raise self._transport.error_for(self.decode(event.object, ApiStatus), path)
             if event.type == "BOOKMARK":
-                yield Event(event.type, self.decode(event.object, Object))
+                yield WatchEvent(event.type, self.decode(event.object, Object))
             else:
-                yield Event(event.type, self._decode_leniently(event.object, resource))
+                yield WatchEvent(event.type, self._decode_leniently(event.object, resource))
 
     def create(self, resource: Resource[ObjectT], body: object) -> ObjectT:
-        reply = self.request("POST", path_of(resource), _with_header(resource, body))
+        reply = self.request("POST", build_path(resource), _with_header(resource, body))
         return self._decode_object(reply, resource)
 
     def apply(self, resource: Resource[ObjectT], name: str, body: object, **query: str) -> ObjectT:
-        """Server-side apply, taking over any field that another manager holds."""
-        path = path_of(resource, name, **{"fieldManager": "kubedial", "force": "true"} | query)
+        """Apply on the server side, taking over any field that another manager owns."""
+        path = build_path(resource, name, **{"fieldManager": "kubedial", "force": "true"} | query)
         body = _with_header(resource, body)
         reply = self.request("PATCH", path, body, "application/apply-patch+yaml")
         return self._decode_object(reply, resource)
@@ -131,9 +152,9 @@ class Client:
     def patch(
         self, resource: Resource[ObjectT], name: str, patch: object, subresource: str = ""
     ) -> ObjectT:
-        """A JSON patch if `patch` is a list, and otherwise a merge patch."""
+        """Send a JSON patch if `patch` is a list, and otherwise a merge patch."""
         kind = "json" if isinstance(patch, list) else "merge"
-        path = path_of(resource, name, subresource)
+        path = build_path(resource, name, subresource)
         reply = self.request("PATCH", path, patch, f"application/{kind}-patch+json")
         return self._decode_object(reply, resource)
 
@@ -146,7 +167,7 @@ class Client:
         return self.patch(resource, of.metadata.name, patch, "status")
 
     def delete(self, resource: Resource[Any], name: str) -> None:
-        self.request("DELETE", path_of(resource, name))
+        self.request("DELETE", build_path(resource, name))
 
     def request(
         self,
@@ -154,21 +175,27 @@ class Client:
         path: str,
         body: object = None,
         content_type: str = "application/json",
-        tries: int = _THROTTLED_TRIES,
+        tries: int | None = None,
         timeout: float | None = None,
     ) -> bytes:
-        """Any request. A 429 that names a time to wait is tried again after that time."""
+        """Send a request, and retry it after a temporary failure if that is safe.
+
+        `timeout` limits each try. No try starts later than that after the first failure.
+        """
         headers = {} if body is None else {"Content-Type": content_type}
         content = None if body is None else msgspec.json.encode(body)
-        timeout = timeout or self._timeout
-        for _ in range(tries - 1):
+        timeout, tries = timeout or self._timeout, tries or self._tries
+        tried, deadline = 0, None
+        while True:
             try:
                 return self._fetch(method, path, content, headers, timeout)
-            except errors.ThrottledError as error:
-                if not error.retry_after:
+            except errors.ClusterError as error:
+                now = time.monotonic()
+                tried, deadline = tried + 1, deadline or now + timeout
+                wait = _wait_before_retry(method, error, tried)
+                if not wait or tried >= tries or now + wait > deadline:
                     raise
-                time.sleep(min(error.retry_after, _MAX_RETRY_AFTER))
-        return self._fetch(method, path, content, headers, timeout)
+            time.sleep(wait)
 
     def _fetch(
         self, method: str, path: str, content: bytes | None, headers: dict[str, str], timeout: float
@@ -192,6 +219,7 @@ class Client:
             ) from None
 
     def _decode_object(self, data: bytes | msgspec.Raw, resource: Resource[ObjectT]) -> ObjectT:
+        """Decode an object. A status that a node wrote is dropped if it is malformed."""
         try:
             return self.decode(data, resource.model)
         except errors.ClusterError:
@@ -210,7 +238,19 @@ class Client:
         return item
 
 
-def path_of(resource: Resource[Any], name: str = "", subresource: str = "", /, **query: str) -> str:
+def _wait_before_retry(method: str, error: errors.ClusterError, tried: int) -> float:
+    """Return the seconds to wait before sending the request again, or 0 for no retry."""
+    match error:
+        case errors.ThrottledError() | errors.UnreachableError(code=503):
+            return error.retry_after  # The server rejected it without acting on it.
+        case errors.UnreachableError() if method == "GET":  # A write may have been applied.
+            return _WAIT_PER_CUT * tried if error.cut else error.retry_after
+    return 0
+
+
+def build_path(
+    resource: Resource[Any], name: str = "", subresource: str = "", /, **query: str
+) -> str:
     root = "apis" if "/" in resource.api_version else "api"
     scope = ("namespaces", resource.namespace) if resource.namespace else ()
     names = [urllib.parse.quote(each, safe="") for each in (*scope, resource.plural, name)]

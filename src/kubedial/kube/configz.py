@@ -1,4 +1,4 @@
-"""What kubelets are running with: asked through the API server, or by a node of its own."""
+"""Reads the configuration that kubelets run with, through the API server or on the node itself."""
 
 import http.client
 import queue
@@ -11,7 +11,7 @@ import msgspec
 
 from kubedial.api.core import NODES, Node
 from kubedial.kube import errors
-from kubedial.kube.client import Client, path_of
+from kubedial.kube.client import Client, build_path
 from kubedial.kube.credentials import Credentials
 from kubedial.kube.kubeconfig import load_kubeconfig
 
@@ -20,8 +20,9 @@ Reason = Literal[
 ]
 
 _LARGEST_REPLY = 2**20
+_TRIES = 5
 _NOT_READY_SECONDS = 3
-"""A dead node holds a request for as long as we wait, and a fleet can have hundreds."""
+"""The timeout for a node that is not Ready. A dead node uses all of it, and there may be many."""
 
 
 class Limits(NamedTuple):
@@ -30,7 +31,7 @@ class Limits(NamedTuple):
     timeout: float = 10
 
 
-class Unread(NamedTuple):
+class ConfigzFailure(NamedTuple):
     reason: Reason
     message: str
 
@@ -48,7 +49,7 @@ class _AccessReview(msgspec.Struct):
 
 
 def may_read_configz(client: Client, node: str) -> bool:
-    """Whether the node's kubelet would let these credentials read /configz and nothing more."""
+    """Return True if these credentials may get the `nodes/configz` subresource of the node."""
     what = {"verb": "get", "resource": "nodes", "subresource": "configz", "name": node}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
     reply = client.request("POST", path, {"spec": {"resourceAttributes": what}}, tries=1)
@@ -56,14 +57,14 @@ def may_read_configz(client: Client, node: str) -> bool:
 
 
 def read_own_configz(kubeconfig: str, host: str, port: int) -> dict[str, Any]:
-    """From the kubelet on this machine. Raises OSError.
+    """Return the configuration of the kubelet on this machine. Raises OSError.
 
-    A kubelet's certificate is often signed by nobody. So only our own certificate is presented,
-    and never a token, which whoever listens there could use again.
+    A kubelet's certificate is often self-signed, so it is not verified. We therefore present only
+    our certificate, and never a token, which whoever listens on that port could reuse.
     """
     config = load_kubeconfig(kubeconfig)
-    trusting = msgspec.structs.replace(config.cluster, insecure_skip_tls_verify=True)
-    tls = Credentials(msgspec.structs.replace(config, cluster=trusting)).current().tls
+    unverified = msgspec.structs.replace(config.cluster, insecure_skip_tls_verify=True)
+    tls = Credentials(msgspec.structs.replace(config, cluster=unverified)).current().tls
     connection = http.client.HTTPSConnection(host, port, timeout=Limits().timeout, context=tls)
     try:
         connection.request("GET", "/configz")
@@ -71,48 +72,47 @@ def read_own_configz(kubeconfig: str, host: str, port: int) -> dict[str, Any]:
         if response.status != 200:
             raise OSError(f"the kubelet answers the node's certificate with {response.status}")
         return msgspec.json.decode(response.read(_LARGEST_REPLY), type=_Reply).kubeletconfig
-    except (http.client.HTTPException, msgspec.DecodeError, ValueError):
+    except (http.client.HTTPException, ValueError, RecursionError):
         raise OSError("the reply is not a kubelet configuration") from None
     finally:
         connection.close()
 
 
-def read_configz(client: Client, node: Node, timeout: float) -> dict[str, Any] | Unread:
-    """The node's configuration, with its secrets, or why there is none to be had.
+def read_configz(client: Client, node: Node, timeout: float) -> dict[str, Any] | ConfigzFailure:
+    """Return the node's configuration, including its secrets, or why it cannot be read.
 
-    Raises KubeconfigError only: what is wrong with our own credentials is no fault of a node.
+    Raises only KubeconfigError, because a problem with our own credentials is not the node's.
     """
-    path = path_of(NODES, node.metadata.name, "proxy/configz")
+    path = build_path(NODES, node.metadata.name, "proxy/configz")
+    timeout = timeout if node.ready else min(timeout, _NOT_READY_SECONDS)
     try:
-        reply = client.request(
-            "GET", path, timeout=timeout if node.ready else min(timeout, _NOT_READY_SECONDS)
-        )
+        reply = client.request("GET", path, tries=_TRIES, timeout=timeout)
     except errors.KubeconfigError:
         raise
     except errors.ClusterError as error:
-        return _unread(error)
+        return _classify_failure(error)
     if len(reply) > _LARGEST_REPLY:
-        return Unread("Malformed", f"its reply has {len(reply):,} bytes")
+        return ConfigzFailure("Malformed", f"its reply has {len(reply):,} bytes")
     try:
         return msgspec.json.decode(reply, type=_Reply).kubeletconfig
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return Unread("Malformed", "its reply is not a kubelet configuration")
+        return ConfigzFailure("Malformed", "its reply is not a kubelet configuration")
 
 
 def read_each_configz(
     client: Client, nodes: Sequence[Node], limits: Limits
-) -> Iterator[tuple[Node, dict[str, Any] | Unread]]:
-    """As `read_configz`, for many nodes, in the order of their answers."""
+) -> Iterator[tuple[Node, dict[str, Any] | ConfigzFailure]]:
+    """Run `read_configz` for many nodes at once, and yield the results as they arrive."""
     waiting: queue.SimpleQueue[Node] = queue.SimpleQueue()
-    answers: queue.SimpleQueue[tuple[Node, dict[str, Any] | Unread] | Exception]
+    answers: queue.SimpleQueue[tuple[Node, dict[str, Any] | ConfigzFailure] | Exception]
     answers = queue.SimpleQueue()
-    pace, abandoned = _Pace(limits.per_second), threading.Event()
+    limiter, abandoned = _RateLimiter(limits.per_second), threading.Event()
 
     def work() -> None:
         try:
             while True:
                 node = waiting.get_nowait()
-                if abandoned.wait(pace.delay()):
+                if abandoned.wait(limiter.delay()):
                     return
                 answers.put((node, read_configz(client, node, limits.timeout)))
         except queue.Empty:
@@ -120,7 +120,7 @@ def read_each_configz(
         except Exception as error:
             answers.put(error)
 
-    # Nodes that may never answer go last, so that they hold up no others.
+    # Nodes that may never answer go last, so that they delay no others.
     for node in sorted(nodes, key=lambda node: not node.ready):
         waiting.put(node)
     for _ in range(min(limits.concurrency, len(nodes))):
@@ -136,8 +136,8 @@ def read_each_configz(
         abandoned.set()
 
 
-class _Pace:
-    """Hands out evenly spaced moments."""
+class _RateLimiter:
+    """Spaces requests evenly. `delay` returns how long the caller must wait for its turn."""
 
     def __init__(self, per_second: float) -> None:
         self._interval = 1 / per_second
@@ -152,16 +152,18 @@ class _Pace:
             return start - now
 
 
-def _unread(error: errors.ClusterError) -> Unread:
+def _classify_failure(error: errors.ClusterError) -> ConfigzFailure:
     match error:
         case errors.RelayedError(code=404 | 405):
-            return Unread("ConfigzOff", "its kubelet does not serve /configz")
+            return ConfigzFailure("ConfigzOff", "its kubelet does not serve /configz")
         case errors.RelayedError(code=401 | 403):
-            return Unread("CertificateRefused", f"its kubelet answered the API server {error.code}")
+            return ConfigzFailure(
+                "CertificateRefused", f"its kubelet answered the API server {error.code}"
+            )
         case errors.DeniedError():
-            return Unread("Forbidden", error.message)
+            return ConfigzFailure("Forbidden", error.message)
         case errors.NotFoundError():
-            return Unread("Gone", "it has left the cluster")
+            return ConfigzFailure("Gone", "it has left the cluster")
         case errors.UnreachableError(timed_out=True):
-            return Unread("Unreachable", "it did not answer in time")
-    return Unread("Unreachable", error.message)
+            return ConfigzFailure("Unreachable", "it did not answer in time")
+    return ConfigzFailure("Unreachable", error.message)

@@ -1,13 +1,10 @@
-"""Turn a kubeconfig into TLS settings and a token, and keep them current as they rotate."""
+"""Turns a kubeconfig into TLS settings and a token, and reloads them when they rotate."""
 
 import contextlib
-import errno
 import json
 import os
 import ssl
 import subprocess
-import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -20,7 +17,7 @@ from kubedial.kube.errors import KubeconfigError
 from kubedial.kube.kubeconfig import Cluster, Kubeconfig, Plugin
 
 
-class _Issued(msgspec.Struct, frozen=True, rename="camel"):
+class _ExecStatus(msgspec.Struct, frozen=True, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
@@ -28,7 +25,7 @@ class _Issued(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class _ExecCredential(msgspec.Struct, frozen=True):
-    status: _Issued
+    status: _ExecStatus
 
 
 class Identity(NamedTuple):
@@ -45,10 +42,10 @@ class Credentials:
         self._expires: datetime | None = None
 
     def current(self) -> Identity:
-        """The same object as before, until a file behind it changes or it expires."""
+        """Return the identity. It is the same object until a file changes or it expires."""
         with self._lock:
             try:
-                versions = self._versions()
+                versions = self._stat_files()
                 expired = self._expires is not None and self._expires <= datetime.now(UTC)
                 if self._identity is None or expired or versions != self._file_versions:
                     self._identity, self._file_versions = self._load(), versions
@@ -60,11 +57,11 @@ class Credentials:
             return self._identity
 
     def forget(self) -> None:
-        """The server refused them: fetch them afresh next time."""
+        """Make the next call load the credentials again, because the server has refused them."""
         with self._lock:
             self._identity = None
 
-    def _versions(self) -> list[tuple[int, int]]:
+    def _stat_files(self) -> list[tuple[int, int]]:
         user = self._config.user
         paths = (user.client_certificate, user.client_key, user.token_file)
         stats = [Path(path).stat() for path in paths if path]
@@ -73,8 +70,8 @@ class Credentials:
     def _load(self) -> Identity:
         user = self._config.user
         token = Path(user.token_file).read_text() if user.token_file else user.token
-        certificate = _content(user.client_certificate_data, user.client_certificate)
-        key = _content(user.client_key_data, user.client_key)
+        certificate = user.client_certificate_data or user.client_certificate
+        key = user.client_key_data or user.client_key
         if user.plugin:
             issued = _run_plugin(user.plugin, self._config.cluster)
             self._expires = issued.expiration_timestamp
@@ -83,19 +80,16 @@ class Credentials:
             key = issued.client_key_data.encode() or key
         if not (token.strip().isascii() and token.strip().isprintable()):
             raise ValueError("the token is not one line of text")
-        tls = _trusting(self._config.cluster)
+        tls = _new_tls_context(self._config.cluster)
         if certificate:
-            _present(tls, certificate + b"\n" + key)
+            _load_client_certificate(tls, certificate, key or certificate)
         return Identity(tls, token.strip())
 
 
-def _content(data: bytes, path: str) -> bytes:
-    return data or (Path(path).read_bytes() if path else b"")
-
-
-def _trusting(cluster: Cluster) -> ssl.SSLContext:
+def _new_tls_context(cluster: Cluster) -> ssl.SSLContext:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    authority = _content(cluster.certificate_authority_data, cluster.certificate_authority)
+    path = cluster.certificate_authority
+    authority = cluster.certificate_authority_data or (path and Path(path).read_bytes())
     if cluster.insecure_skip_tls_verify:
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
@@ -108,38 +102,36 @@ def _trusting(cluster: Cluster) -> ssl.SSLContext:
     return tls
 
 
-def _present(tls: ssl.SSLContext, pair: bytes) -> None:
-    with _as_file(pair) as for_certificate, _as_file(pair) as for_key:
+def _load_client_certificate(
+    tls: ssl.SSLContext, certificate: str | bytes, key: str | bytes
+) -> None:
+    with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
         try:
-            tls.load_cert_chain(for_certificate, for_key, password="")
-        except OSError as error:
-            if error.errno != errno.ESPIPE:
-                raise
-            # OpenSSL's attempt to rewind the pipe has hidden its real complaint.
-            raise ValueError("the certificate and key are not a pair in PEM form") from None
+            tls.load_cert_chain(certificate_path, key_path, password="")
+        except OSError:  # OpenSSL's own error names no file, and for a pipe is "Illegal seek".
+            raise ValueError("the certificate and key are not a readable PEM pair") from None
 
 
 @contextlib.contextmanager
-def _as_file(secret: bytes) -> Iterator[str]:
-    """`ssl` reads keys from files only. On Linux this one is a pipe, and can be read once.
+def _as_path(path_or_content: str | bytes) -> Iterator[str]:
+    """Yield a path, because `ssl` reads keys only from paths.
 
-    Not a memfd, which Pythons that are built for an old glibc lack, the bundle's among them.
+    Inline content goes through a pipe, so that no key is written to disk. A memfd would do too,
+    but the bundle's Python is built for an old glibc and has none.
     """
-    if sys.platform == "linux":
-        reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        with os.fdopen(reader, "rb"):
-            with os.fdopen(writer, "wb", buffering=0) as pipe:
-                if pipe.write(secret) != len(secret):
-                    raise ValueError("the certificate and key are too long")
-            yield f"/proc/self/fd/{reader}"
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "credentials")
-            path.write_bytes(secret)
-            yield str(path)
+    if isinstance(path_or_content, str):
+        yield path_or_content
+        return
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with os.fdopen(reader, "rb"):
+        with os.fdopen(writer, "wb", buffering=0) as pipe:
+            if pipe.write(path_or_content) != len(path_or_content):
+                raise ValueError("the certificate or key is too long")
+        yield f"/dev/fd/{reader}"
 
 
-def _run_plugin(plugin: Plugin, cluster: Cluster) -> _Issued:
+def _run_plugin(plugin: Plugin, cluster: Cluster) -> _ExecStatus:
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     spec: dict[str, object] = {"interactive": interactive}
     if plugin.provide_cluster_info:

@@ -5,22 +5,36 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from kubedial.api.core import LEASES, Lease
 from kubedial.kube.client import Client
-from kubedial.kube.errors import ClusterError, ConflictError
+from kubedial.kube.errors import ClusterError, ConflictError, NotFoundError
 
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 15
-# The leader stops well before a rival may start, so that its last requests have landed by then.
-_LEADING_SECONDS = 10
-_RETRY_SECONDS = 2
+
+
+class Timings(NamedTuple):
+    """The timings of an election, in seconds."""
+
+    lease: int = LEASE_SECONDS
+    """How long another candidate must see no renewal before it takes over."""
+    leading: float = 10
+    """How long a renewal lasts. It is less than `lease`, so the leader's last requests finish."""
+    request: float = 5
+    """The request timeout. It leaves time for another try after a request that hangs."""
+    retry: float = 2
 
 
 def is_held(lease: Lease | None, now: datetime) -> bool:
-    """A hint for people. Candidates never compare their clocks with another's."""
+    """Return True if the Lease looks held at `now`, by the API server's clock.
+
+    This is only for display. Candidates trust no date: they time how long the Lease stays
+    unchanged.
+    """
     if lease is None or not lease.spec.holder_identity or lease.spec.renew_time is None:
         return False
     return lease.spec.renew_time > now - timedelta(seconds=lease.spec.lease_duration_seconds)
@@ -39,8 +53,10 @@ class Election:
         name: str,
         identity: str,
         on_change: Callable[[], None],
+        timings: Timings | None = None,
     ) -> None:
-        self._client = client
+        self._timings = timings or Timings()
+        self._client = client.limited(self._timings.request, tries=1)
         self._leases = LEASES.within(namespace)
         self._name = name
         self._identity = identity
@@ -48,11 +64,11 @@ class Election:
         self._seen: Lease | None = None
         self._seen_at = 0.0
         self._leading_until = 0.0
-        self._said = ""
+        self._last_logged = ""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="election", daemon=True)
         self.term = 0
-        """Grows each time that leadership is won. Another may have led in between."""
+        """Counts the times that leadership was won. Another candidate may have led in between."""
 
     def __enter__(self) -> "Election":
         self._thread.start()
@@ -60,12 +76,14 @@ class Election:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._thread.join(_RETRY_SECONDS)
-        if self.leading and self._seen and not self._thread.is_alive():
+        self._thread.join(self._timings.retry)
+        if self.leading and not self._thread.is_alive():
             self._leading_until = 0
             # If this fails, a successor merely waits for the lease to run out.
             with contextlib.suppress(ClusterError):
-                self._write(self._seen, {"holderIdentity": None})
+                lease = self._client.get(self._leases, self._name)
+                if self._is_ours(lease):
+                    self._write(lease, {"holderIdentity": None})
 
     @property
     def leading(self) -> bool:
@@ -73,36 +91,49 @@ class Election:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            before = (self.leading, self.term)
+            began, before = time.monotonic(), (self.leading, self.term)
             try:
-                self._campaign()
+                self._campaign(began)
             except ConflictError:
-                self._leading_until = 0
+                # If the Lease was ours, the conflicting write was a delayed request of our own.
+                if not self._is_ours(self._seen):
+                    self._leading_until = 0
             except ClusterError as error:
-                self._say(logging.WARNING, f"cannot hold the lease: {error.message}")
+                self._log_once(logging.WARNING, f"cannot hold the lease: {error.message}")
             if (self.leading, self.term) != before:
                 self._on_change()
-            self._stopping.wait(_RETRY_SECONDS)
+            # Counted from the start, so that a request that hung is followed by another at once.
+            self._stopping.wait(max(began + self._timings.retry - time.monotonic(), 0))
 
-    def _campaign(self) -> None:
-        began = time.monotonic()
+    def _campaign(self, began: float) -> None:
+        if self.leading:
+            # The Lease is nearly always as we left it, and then one request is enough.
+            with contextlib.suppress(ConflictError, NotFoundError):
+                self._claim(self._seen, began)
+                return
         lease = self._client.find(self._leases, self._name)
         if lease != self._seen:
             self._seen, self._seen_at = lease, time.monotonic()
-        holder = lease.spec.holder_identity if lease else ""
-        if lease and holder not in ("", self._identity):
+        if lease and (holder := lease.spec.holder_identity) not in ("", self._identity):
             self._leading_until = 0
             if began < self._seen_at + lease.spec.lease_duration_seconds:
-                self._say(logging.INFO, f"standing by: {holder} is the leader")
+                self._log_once(logging.INFO, f"standing by: {holder} is the leader")
                 return
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec: dict[str, object] = {"renewTime": now, "leaseDurationSeconds": LEASE_SECONDS}
-        if holder != self._identity:
+        self._claim(lease, began)
+
+    def _claim(self, lease: Lease | None, began: float) -> None:
+        """Take or renew the Lease. Raises ConflictError if it has changed since it was read."""
+        now = self._client.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec: dict[str, object] = {"renewTime": now, "leaseDurationSeconds": self._timings.lease}
+        if not self._is_ours(lease):
             spec |= {"holderIdentity": self._identity, "acquireTime": now}
         self._seen = self._write(lease, spec)
         self.term += not self.leading
-        self._leading_until = began + _LEADING_SECONDS
-        self._say(logging.INFO, f"leading as {self._identity}")
+        self._leading_until = began + self._timings.leading
+        self._log_once(logging.INFO, f"leading as {self._identity}")
+
+    def _is_ours(self, lease: Lease | None) -> bool:
+        return lease is not None and lease.spec.holder_identity == self._identity
 
     def _write(self, lease: Lease | None, spec: dict[str, object]) -> Lease:
         if lease is None:
@@ -111,7 +142,7 @@ class Election:
         seen = {"resourceVersion": lease.metadata.resource_version}
         return self._client.patch(self._leases, self._name, {"metadata": seen, "spec": spec})
 
-    def _say(self, level: int, message: str) -> None:
-        if message != self._said:
-            self._said = message
+    def _log_once(self, level: int, message: str) -> None:
+        if message != self._last_logged:
+            self._last_logged = message
             log.log(level, "%s", message)

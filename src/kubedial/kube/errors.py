@@ -1,4 +1,4 @@
-"""What can go wrong in talking to an API server."""
+"""The errors that requests to an API server can raise."""
 
 from kubedial.errors import KubedialError
 
@@ -8,10 +8,11 @@ class ClusterError(KubedialError):
 
     exit_code = 2
     retry_after: float = 0
+    """The seconds that the server asked us to wait before a retry, or 0 if it did not ask."""
 
 
 class KubeconfigError(ClusterError):
-    """There is no usable kubeconfig, or no credentials come of it."""
+    """There is no usable kubeconfig, or its credentials cannot be loaded."""
 
 
 class UnreachableError(ClusterError):
@@ -19,6 +20,10 @@ class UnreachableError(ClusterError):
 
     timed_out = False
     """The server took the request, and did not answer in time."""
+    cut = False
+    """The connection ended before the answer was complete."""
+    code = 0
+    """The HTTP status of the answer, or 0 if none came."""
 
 
 class RelayedError(ClusterError):
@@ -30,7 +35,7 @@ class RelayedError(ClusterError):
 
 
 class DeniedError(ClusterError):
-    """The server does not know these credentials, or does not allow them this."""
+    """The server does not accept these credentials, or they lack the permission."""
 
 
 class NotInstalledError(ClusterError):
@@ -38,7 +43,7 @@ class NotInstalledError(ClusterError):
 
 
 class ExpiredError(ClusterError):
-    """A watch or a paged list began at a version that the server has forgotten."""
+    """A watch or a paged list began at a version that the server has forgotten, or not reached."""
 
 
 class ThrottledError(ClusterError):
@@ -46,7 +51,7 @@ class ThrottledError(ClusterError):
 
 
 class RequestError(ClusterError):
-    """The server refused this request as it stands."""
+    """The server refused this request, and would refuse it again."""
 
     exit_code = 1
 

@@ -1,6 +1,8 @@
-"""Find the cluster and the user, by kubectl's rules."""
+"""Finds the cluster, the user and the proxy in kubeconfig files and variables, as kubectl does."""
 
+import ipaddress
 import os
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,12 @@ _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-class _Entry(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
-    pass
-
-
-class Cluster(_Entry, frozen=True, kw_only=True):
+class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     server: str
     certificate_authority: str = ""
     certificate_authority_data: bytes = b""
     insecure_skip_tls_verify: bool = False
+    disable_compression: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
 
@@ -36,13 +35,13 @@ class Plugin(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     provide_cluster_info: bool = False
 
 
-class AuthProvider(_Entry, frozen=True, kw_only=True):
+class AuthProvider(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     """OIDC, as older kubeconfigs have it. Only kubectl refreshes the token."""
 
     config: dict[str, str] = {}
 
 
-class User(_Entry, frozen=True, kw_only=True):
+class User(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     client_certificate: str = ""
     client_certificate_data: bytes = b""
     client_key: str = ""
@@ -68,29 +67,27 @@ class Kubeconfig(msgspec.Struct, frozen=True):
 
 def load_kubeconfig(path: str | None = None, context: str | None = None) -> Kubeconfig:
     """Read `path`, or else $KUBECONFIG, ~/.kube/config or a pod's service account."""
-    candidates = _candidates(path)
+    candidates = _candidate_paths(path)
     found = [Path(each) for each in candidates if os.access(each, os.F_OK)]
     if found:
-        return _select(found, context)
+        return _select_context(found, context)
     if not path and "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT.is_dir():
-        return _in_cluster()
-    raise KubeconfigError(
-        f"no kubeconfig at {' or '.join(candidates)}",
-        "Pass --kubeconfig FILE, or set KUBECONFIG.",
-    )
+        return _load_in_cluster()
+    fix = "Pass --kubeconfig FILE, or set KUBECONFIG."
+    raise KubeconfigError(f"no kubeconfig at {' or '.join(candidates)}", fix)
 
 
 def context_names(path: str | None = None) -> list[str]:
-    found = [_read(Path(each))[1] for each in _candidates(path) if os.access(each, os.F_OK)]
-    return [name for entries in found for kind, name in entries if kind == "context"]
+    found = (Path(each) for each in _candidate_paths(path) if os.access(each, os.F_OK))
+    return [name for each in found for kind, name in _read_file(each)[1] if kind == "context"]
 
 
-def _candidates(path: str | None) -> list[str]:
+def _candidate_paths(path: str | None) -> list[str]:
     listed = [each for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     return [path] if path else listed or [str(Path.home() / ".kube/config")]
 
 
-def _in_cluster() -> Kubeconfig:
+def _load_in_cluster() -> Kubeconfig:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     cluster = Cluster(
@@ -101,12 +98,12 @@ def _in_cluster() -> Kubeconfig:
     return Kubeconfig(cluster, user, "the pod's service account")
 
 
-def _select(paths: list[Path], context_name: str | None) -> Kubeconfig:
+def _select_context(paths: list[Path], context_name: str | None) -> Kubeconfig:
     source = ", ".join(map(str, paths))
     entries: dict[tuple[str, str], dict[str, Any]] = {}
     for path in paths:
-        current, found = _read(path)
-        # The first file to say something wins.
+        current, found = _read_file(path)
+        # The first file that sets something wins.
         context_name = context_name or current
         entries = found | entries
 
@@ -123,7 +120,7 @@ def _select(paths: list[Path], context_name: str | None) -> Kubeconfig:
         cluster = msgspec.convert(entry("cluster", context.get("cluster")), Cluster)
         user = msgspec.convert(entry("user", context["user"]) if context.get("user") else {}, User)
     except msgspec.ValidationError as error:
-        raise _malformed(source, f"in context {context_name!r}: {error}") from None
+        raise _malformed_error(source, f"in context {context_name!r}: {error}") from None
     if user.auth_provider:
         if not (token := user.auth_provider.config.get("id-token")):
             raise KubeconfigError(
@@ -134,42 +131,65 @@ def _select(paths: list[Path], context_name: str | None) -> Kubeconfig:
     return Kubeconfig(cluster, user, source)
 
 
-def _read(path: Path) -> tuple[str | None, dict[tuple[str, str], dict[str, Any]]]:
-    """A file's current context, and its entries by kind and name."""
+def _read_file(path: Path) -> tuple[str | None, dict[tuple[str, str], dict[str, Any]]]:
+    """Return a file's current context, and its entries by kind and name."""
     try:
-        document = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        document = yaml.load(path.read_bytes(), yaml.CSafeLoader) or {}
         return document.get("current-context"), {
-            (kind, str(item["name"])): _resolved(item.get(kind) or {}, path.absolute().parent)
+            (kind, str(item["name"])): _normalize_entry(item.get(kind) or {}, path)
             for kind in ("cluster", "user", "context")
             for item in document.get(f"{kind}s") or ()
         }
     except OSError as error:
-        raise KubeconfigError(
-            f"cannot read {path}: {error.strerror}", "Check the path and its permissions."
-        ) from None
+        fix = "Check the path and its permissions."
+        raise KubeconfigError(f"cannot read {path}: {error.strerror}", fix) from None
     except yaml.YAMLError as error:
         # The parser's own message quotes the line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
-        raise _malformed(
-            path, f"line {mark.line + 1} is not YAML" if mark else "not YAML"
-        ) from None
+        detail = f"line {mark.line + 1} is not YAML" if mark else "it is not YAML"
+        raise _malformed_error(path, detail) from None
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise _malformed(path, "it should list named clusters, users and contexts") from None
+        raise _malformed_error(path, "it should list named clusters, users and contexts") from None
 
 
-def _malformed(source: object, detail: str) -> KubeconfigError:
-    return KubeconfigError(
-        f"{source} is not a valid kubeconfig: {detail}", "Check it with `kubectl config view`."
-    )
+def _malformed_error(source: object, detail: str) -> KubeconfigError:
+    fix = "Check it with `kubectl config view`."
+    return KubeconfigError(f"{source} is not a valid kubeconfig: {detail}", fix)
 
 
-def _resolved(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The entry without its nulls, and with paths taken from the folder of its file."""
+def _normalize_entry(entry: dict[str, Any], file: Path) -> dict[str, Any]:
+    """Return the entry without nulls, and with its paths resolved from its file's directory."""
+    directory = file.absolute().parent
     entry = {key: value for key, value in entry.items() if value is not None}
-    entry |= {key: str(folder / entry[key]) for key in _PATH_KEYS if entry.get(key)}
+    entry |= {key: str(directory / entry[key]) for key in _PATH_KEYS if entry.get(key)}
     entry |= {key: "".join(entry[key].split()) for key in entry if key.endswith("-data")}
     if plugin := entry.get("exec"):
         entry["exec"] = {key: value for key, value in plugin.items() if value is not None}
         if os.sep in plugin["command"]:
-            entry["exec"]["command"] = str(folder / plugin["command"])
+            entry["exec"]["command"] = str(directory / plugin["command"])
     return entry
+
+
+def proxy_from_environment(server: str) -> str:
+    """Return the proxy's URL, or an empty string for a direct connection."""
+    url = urllib.parse.urlsplit(server)
+    proxy = _getenv(f"{url.scheme}_proxy")
+    exceptions = ["localhost", "127.0.0.0/8", "::1", *_getenv("no_proxy").lower().split(",")]
+    if not proxy or any(_matches_no_proxy(each.strip(), url) for each in exceptions):
+        return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _getenv(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _matches_no_proxy(exception: str, url: urllib.parse.SplitResult) -> bool:
+    host = url.hostname or ""
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(exception, strict=False)
+    except ValueError:
+        domain = exception.removesuffix(f":{url.port or 443}").removeprefix("*")
+    if domain.startswith("."):
+        return host.endswith(domain)
+    return exception == "*" or (bool(domain) and f".{host}".endswith(f".{domain}"))

@@ -1,1 +1,1 @@
-"""Files, folders, units and processes, read into the layers that the engine takes."""
+"""Reads files, directories, units and processes into the layers and facts that the engine takes."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from kubedial.engine.facts import HostFacts, NumaNode
 from kubedial.engine.rules.host import KERNEL_SETTINGS
+from kubedial.sources.sysctls import boot_sysctls
 
 T = TypeVar("T")
 
@@ -26,37 +27,39 @@ def read_facts(
     *,
     root: Path = Path("/"),
 ) -> HostFacts:
-    """What can be read of the host at `root`. What cannot is left unknown; nothing is raised.
+    """Return the facts of the host at `root`. One that cannot be read is left unknown.
 
     `root_dir` is the kubelet's --root-dir. Ports that `kubelet_pid` holds do not count as in use.
     """
     state = root / root_dir.lstrip("/")
     swaps = _read(root / "proc/swaps")
-    version = _cgroup_version(root / "sys/fs/cgroup")
+    version = cgroup_version(root / "sys/fs/cgroup")
     return HostFacts(
         online_cpus=_read(root / "sys/devices/system/cpu/online"),
-        sockets=_sockets(root),
+        sockets=_count_sockets(root),
         numa_nodes=_numa_nodes(root),
         memory_bytes=_memory_total(root / "proc/meminfo"),
         ephemeral_storage_bytes=_file_system_size(state),
         max_pids=_max_pids(root),
         swap_on=None if swaps is None else "\n" in swaps,
         cgroup_version=version,
-        sysctls=_known((name, _sysctl(root, name)) for name in KERNEL_SETTINGS),
+        sysctls=_drop_unknown((name, _read_sysctl(root, name)) for name in KERNEL_SETTINGS),
+        boot_sysctls=boot_sysctls(root),
         ports_in_use=_ports_in_use(root, kubelet_pid),
-        paths=_known((path, _exists(root / path.lstrip("/"))) for path in paths),
-        cgroups=_known((name, _cgroup_exists(root, version, name)) for name in cgroups),
-        cpu_manager_state=_checkpoint(state / "cpu_manager_state"),
-        memory_manager_state=_checkpoint(state / "memory_manager_state"),
+        paths=_drop_unknown((path, _exists(root / path.lstrip("/"))) for path in paths),
+        cgroups=_drop_unknown((name, _cgroup_exists(root, version, name)) for name in cgroups),
+        cpu_manager_state=_read_checkpoint(state / "cpu_manager_state"),
+        memory_manager_state=_read_checkpoint(state / "memory_manager_state"),
     )
 
 
-def running_kubelet(root: Path = Path("/")) -> int | None:
-    """The process id of this host's kubelet, as opposed to one in a container on it."""
-    own_sockets = _link(root / "proc/self/ns/net")
-    for process in _entries(root / "proc", "[0-9]+"):
+def find_kubelet_pid(root: Path = Path("/")) -> int | None:
+    """Return the process id of this host's kubelet, ignoring any in a container."""
+    own_namespace = _read_link(root / "proc/self/ns/net")
+    for process in _list_directory(root / "proc", "[0-9]+"):
         # Only root may read the link. For others, any kubelet is taken to be the host's.
-        if _read(process / "comm") == "kubelet" and _link(process / "ns/net") in (own_sockets, ""):
+        is_kubelet = _read(process / "comm") == "kubelet"
+        if is_kubelet and _read_link(process / "ns/net") in (own_namespace, ""):
             return int(process.name)
     return None
 
@@ -68,7 +71,7 @@ def _read(path: Path) -> str | None:
         return None
 
 
-def _link(path: Path) -> str:
+def _read_link(path: Path) -> str:
     try:
         return str(path.readlink())
     except OSError:
@@ -85,23 +88,23 @@ def _exists(path: Path) -> bool | None:
     return True
 
 
-def _entries(folder: Path, pattern: str) -> list[Path]:
+def _list_directory(directory: Path, pattern: str) -> list[Path]:
     try:
-        return [entry for entry in folder.iterdir() if re.fullmatch(pattern, entry.name)]
+        return [entry for entry in directory.iterdir() if re.fullmatch(pattern, entry.name)]
     except OSError:
         return []
 
 
-def _known(pairs: Iterable[tuple[str, T | None]]) -> dict[str, T]:
+def _drop_unknown(pairs: Iterable[tuple[str, T | None]]) -> dict[str, T]:
     return {name: value for name, value in pairs if value is not None}
 
 
-def _sysctl(root: Path, name: str) -> str | None:
+def _read_sysctl(root: Path, name: str) -> str | None:
     return _read(root / "proc/sys" / name.replace(".", "/"))
 
 
-def _sockets(root: Path) -> int | None:
-    cpus = _entries(root / "sys/devices/system/cpu", "cpu[0-9]+")
+def _count_sockets(root: Path) -> int | None:
+    cpus = _list_directory(root / "sys/devices/system/cpu", "cpu[0-9]+")
     return len({_read(cpu / "topology/physical_package_id") for cpu in cpus} - {None}) or None
 
 
@@ -112,15 +115,15 @@ def _memory_total(meminfo: Path) -> int | None:
 
 def _numa_nodes(root: Path) -> tuple[NumaNode, ...] | None:
     nodes = [
-        NumaNode(int(folder.name.removeprefix("node")), _memory_total(folder / "meminfo") or 0)
-        for folder in _entries(root / "sys/devices/system/node", "node[0-9]+")
+        NumaNode(int(path.name.removeprefix("node")), _memory_total(path / "meminfo") or 0)
+        for path in _list_directory(root / "sys/devices/system/node", "node[0-9]+")
     ]
     return tuple(sorted(nodes, key=lambda node: node.id)) or None
 
 
-def _file_system_size(folder: Path) -> int | None:
-    """The kubelet creates its folder if it must, on the file system of the nearest parent."""
-    for each in (folder, *folder.parents):
+def _file_system_size(directory: Path) -> int | None:
+    """Return the size of the file system that holds the directory, or would once it is created."""
+    for each in (directory, *directory.parents):
         try:
             usage = os.statvfs(each)
         except FileNotFoundError:
@@ -132,11 +135,11 @@ def _file_system_size(folder: Path) -> int | None:
 
 
 def _max_pids(root: Path) -> int | None:
-    limits = (_sysctl(root, name) or "" for name in ("kernel.pid_max", "kernel.threads-max"))
+    limits = (_read_sysctl(root, name) or "" for name in ("kernel.pid_max", "kernel.threads-max"))
     return min((int(limit) for limit in limits if limit.isdigit()), default=None)
 
 
-def _cgroup_version(mount: Path) -> int | None:
+def cgroup_version(mount: Path) -> int | None:
     if _exists(mount / "cgroup.controllers"):
         return 2
     return 1 if _exists(mount / "memory") else None
@@ -145,14 +148,14 @@ def _cgroup_version(mount: Path) -> int | None:
 def _cgroup_exists(root: Path, version: int | None, name: str) -> bool | None:
     mount = root / "sys/fs/cgroup"
     hierarchies = [mount] if version == 2 else [mount / each for each in _V1_HIERARCHIES]
-    # systemd leaves an empty folder for a hierarchy that it could not mount.
+    # systemd leaves an empty directory for a hierarchy that it could not mount.
     mounted = [each for each in hierarchies if _exists(each / "cgroup.procs")]
     found = {_exists(each / name.lstrip("/")) for each in mounted}
     return None if not found or None in found else all(found)
 
 
-def _listeners(table: Path) -> dict[str, int] | None:
-    """The port of each listening socket, by the name that a file descriptor links to."""
+def _read_listeners(table: Path) -> dict[str, int] | None:
+    """Return the port of each listening socket, by the name that a file descriptor links to."""
     try:
         # Listeners come first. The kernel works out only as much as is read, and on a busy node
         # the rest is long.
@@ -166,9 +169,9 @@ def _listeners(table: Path) -> dict[str, int] | None:
         return None
 
 
-def _held_by(root: Path, pid: int | None) -> set[str] | None:
+def _open_files(root: Path, pid: int | None) -> set[str] | None:
     try:
-        return set(map(_link, (root / f"proc/{pid}/fd").iterdir())) if pid else set()
+        return set(map(_read_link, (root / f"proc/{pid}/fd").iterdir())) if pid else set()
     except PermissionError:
         return None
     except OSError:
@@ -176,17 +179,17 @@ def _held_by(root: Path, pid: int | None) -> set[str] | None:
 
 
 def _ports_in_use(root: Path, kubelet_pid: int | None) -> tuple[int, ...] | None:
-    before = _held_by(root, kubelet_pid)
-    ipv4, ipv6 = (_listeners(root / "proc/net" / name) for name in ("tcp", "tcp6"))
-    # Asked twice, so that a kubelet which starts or stops meanwhile is not taken for a stranger.
-    after = _held_by(root, kubelet_pid)
+    before = _open_files(root, kubelet_pid)
+    ipv4, ipv6 = (_read_listeners(root / "proc/net" / name) for name in ("tcp", "tcp6"))
+    # Read twice, so that a kubelet that starts or stops meanwhile is not taken for another program.
+    after = _open_files(root, kubelet_pid)
     if before is None or after is None or ipv4 is None:
         return None
     ports = ipv4 | (ipv6 or {})
     return tuple(sorted({ports[name] for name in ports.keys() - before - after}))
 
 
-def _checkpoint(path: Path) -> str | None:
+def _read_checkpoint(path: Path) -> str | None:
     if _exists(path) is False:
         return ""
     text = _read(path)

@@ -1,17 +1,17 @@
-"""Reads the node's policy, which counts only if nobody but root could have written it."""
+"""Reads the node's policy file, which is trusted only if nobody but root could have written it."""
 
 import os
 import stat
 from pathlib import Path
 
-from kubedial.engine.policy import POLICY_FILE, Policy, parse_policy
+from kubedial.engine.change.policy import POLICY_FILE, Policy, parse_policy
 from kubedial.sources.files import read_file
 
 
 def read_policy(path: Path = Path(POLICY_FILE)) -> Policy:
-    """Without a file, the default. Nothing is raised: a policy says what is wrong with it."""
+    """Return the policy, or the default if there is no file. Errors go into `Policy.problem`."""
     target = Path(os.path.realpath(path))
-    # Whoever can write to the folder can remove the file, so that counts even if there is none.
+    # Whoever can write to the directory can remove the file, so check it even if there is no file.
     for each in (path.parent, target.parent, target):
         try:
             found = each.stat()
@@ -20,5 +20,5 @@ def read_policy(path: Path = Path(POLICY_FILE)) -> Policy:
         except OSError as error:
             return Policy(problem=f"{each}: {error.strerror}")
         if found.st_uid != 0 or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            return Policy(problem=f"others than root can write to {each}")
+            return Policy(problem=f"users other than root can write to {each}")
     return parse_policy(read_file(str(path))) if os.path.lexists(path) else Policy()

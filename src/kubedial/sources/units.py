@@ -1,4 +1,7 @@
-"""A systemd service: its state, and the command line that its next start will have."""
+"""Reads a systemd service's state, and the command line that its next start will have.
+
+This parses `systemctl show`, because systemd 239 has no `busctl --json`.
+"""
 
 import re
 import shlex
@@ -6,7 +9,7 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from kubedial.engine.envfiles import assignments, split_words
+from kubedial.engine.loading.env_files import parse_assignments, split_words
 from kubedial.sources.files import read_file
 
 _TIMEOUT = 10
@@ -15,8 +18,8 @@ _PROPERTIES = (
     *("MainPID", "ExecMainCode", "ExecMainStatus", "ExecMainStartTimestampMonotonic"),
     *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
     *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload", "NRestarts"),
-    "UnitFileState",
-    "StatusText",
+    *("ExecMainExitTimestampMonotonic", "ActiveExitTimestampMonotonic"),
+    *("InactiveExitTimestampMonotonic", "StartLimitIntervalUSec", "StatusText"),
 )
 _EXEC_START = re.compile(r"\{ path=(?P<path>.*?) ; argv\[\]=(?P<argv>.*?) ; ignore_errors=")
 
@@ -27,7 +30,7 @@ class Command(NamedTuple):
 
 
 def systemctl(*arguments: str, timeout: float = _TIMEOUT) -> str:
-    """Raises OSError with systemd's own words if it fails."""
+    """Run systemctl and return its output. Raises OSError, with systemd's message, if it fails."""
     argv = ["systemctl", "--no-pager", "--no-ask-password", *arguments]
     try:
         done = subprocess.run(
@@ -41,7 +44,7 @@ def systemctl(*arguments: str, timeout: float = _TIMEOUT) -> str:
 
 
 class Unit:
-    """What systemd said of a unit when this was made."""
+    """A snapshot of a unit's properties."""
 
     def __init__(self, shown: str) -> None:
         self._properties: dict[str, list[str]] = {}
@@ -54,6 +57,9 @@ class Unit:
 
     def __getitem__(self, name: str) -> str:
         return self._properties.get(name, [""])[-1]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._properties
 
     def number(self, name: str) -> int:
         return int(self[name]) if self[name].isdecimal() else 0
@@ -76,29 +82,25 @@ class Unit:
 
     @property
     def own_environment(self) -> dict[str, str]:
-        """From `Environment=` lines, which environment files override."""
+        """The variables from `Environment=` lines. Environment files override them."""
         entries = shlex.split(self["Environment"])
         if "[unprintable]" in entries:  # An older systemctl shows this for a value with a space.
-            texts = (
-                read_file(path).content.decode(errors="replace") for path in self.definition_files
-            )
-            entries = [
-                word for line in settings_in(texts, "Environment") for word in split_words(line)
-            ]
+            lines = read_setting(_read_texts(self.definition_files), "Environment")
+            entries = [word for line in lines for word in split_words(line)]
         return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
     def file_environment(self, but: str = "") -> dict[str, str]:
-        files = [read_file(path) for path in self.environment_files if path != but]
-        texts = (file.content.decode(errors="replace") for file in files)
-        return {name: value for text in texts for name, value in assignments(text)}
+        """Return the variables from the unit's environment files, except the file `but`."""
+        texts = _read_texts(path for path in self.environment_files if path != but)
+        return {name: value for text in texts for name, value in parse_assignments(text)}
 
     def written_command(self) -> Command | None:
-        """`ExecStart=`, with its variables as they are written."""
+        """Return `ExecStart=` without expanding its variables."""
         match = _EXEC_START.match(self["ExecStart"])
         return Command(match["path"], tuple(match["argv"].split(" ")[1:])) if match else None
 
     def command(self, running: tuple[str, ...] = ()) -> Command | None:
-        """`ExecStart=` as it would run now.
+        """Return `ExecStart=` as it would run now.
 
         systemd shows the words without their quotes. `running`, the arguments of an earlier start,
         tells which of them belong together.
@@ -107,12 +109,12 @@ class Unit:
         if written is None:
             return None
         environment = self.own_environment | self.file_environment()
-        words = (word for each in written.arguments for word in _expanded(each, environment))
-        return Command(written.program, _regrouped(tuple(words), running))
+        words = (word for each in written.arguments for word in _expand(each, environment))
+        return Command(written.program, _regroup(tuple(words), running))
 
 
-def settings_in(definitions: Iterable[str], key: str) -> list[str]:
-    """The values of a setting that adds up over a unit's files. An empty one starts afresh."""
+def read_setting(definitions: Iterable[str], key: str) -> list[str]:
+    """Return the values of a setting that adds up over a unit's files. An empty one resets it."""
     text = re.sub(r"(?m)^[ \t]*[#;].*\n", "", "\n".join(definitions) + "\n").replace("\\\n", " ")
     values: list[str] = []
     for value in map(str.strip, re.findall(rf"(?m)^[ \t]*{key}[ \t]*=(.*)$", text)):
@@ -120,17 +122,18 @@ def settings_in(definitions: Iterable[str], key: str) -> list[str]:
     return values
 
 
-def _expanded(word: str, environment: dict[str, str]) -> Iterator[str]:
-    """`$NAME` alone gives as many words as it holds; `${NAME}` is text within a word."""
+def _read_texts(paths: Iterable[str]) -> Iterator[str]:
+    return (read_file(path).content.decode(errors="replace") for path in paths)
+
+
+def _expand(word: str, environment: dict[str, str]) -> list[str]:
+    """Expand variables. `$NAME` alone is split into words, and `${NAME}` stays within its word."""
     if re.fullmatch(r"\$[A-Za-z_]\w*", word):
-        yield from split_words(environment.get(word[1:], ""))
-    else:
-        yield re.sub(
-            r"\$\$|\$\{(\w+)\}", lambda m: environment.get(m[1], "") if m[1] else "$", word
-        )
+        return split_words(environment.get(word[1:], ""))
+    return [re.sub(r"\$\$|\$\{(\w+)\}", lambda m: environment.get(m[1], "") if m[1] else "$", word)]
 
 
-def _regrouped(words: tuple[str, ...], running: tuple[str, ...]) -> tuple[str, ...]:
+def _regroup(words: tuple[str, ...], running: tuple[str, ...]) -> tuple[str, ...]:
     joined = "\0".join(words)
     for argument in running:
         joined = joined.replace(argument.replace(" ", "\0"), argument)

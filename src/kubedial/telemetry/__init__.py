@@ -1,1 +1,1 @@
-"""What both daemons tell the outside about themselves: metrics and health."""
+"""The logs, metrics and health endpoints that the agent and the controller share."""

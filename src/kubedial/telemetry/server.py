@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz over plain HTTP."""
+"""Serves /metrics, /healthz and /readyz over plain HTTP."""
 
 import http.server
 import logging
@@ -8,18 +8,14 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from prometheus_client import (
-    CollectorRegistry,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
+import prometheus_client as prometheus
 
 from kubedial.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT = 10
+_TEXT_TYPE = "text/plain; charset=utf-8"
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -29,7 +25,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Address | None":
-        """None for `off`."""
+        """Parse HOST:PORT, or return None for `off`."""
         if text == "off":
             return None
         host, colon, port = text.rpartition(":")
@@ -45,21 +41,21 @@ class Address(NamedTuple):
 
 
 class Checks(NamedTuple):
-    """Each gives what is wrong, or nothing."""
+    """The health checks. Each returns what is wrong, or an empty string."""
 
     alive: Callable[[], str]
     ready: Callable[[], str]
 
 
-def new_registry() -> CollectorRegistry:
-    disable_created_metrics()  # type: ignore[no-untyped-call]
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
+def new_registry() -> prometheus.CollectorRegistry:
+    prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = prometheus.CollectorRegistry()
+    prometheus.ProcessCollector(registry=registry)
     return registry
 
 
-def serve(address: Address | None, registry: CollectorRegistry, checks: Checks) -> None:
-    """In the background, until the process ends."""
+def serve(address: Address | None, registry: prometheus.CollectorRegistry, checks: Checks) -> None:
+    """Serve on a background thread until the process ends."""
     if address is None:
         return
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
@@ -71,30 +67,28 @@ def serve(address: Address | None, registry: CollectorRegistry, checks: Checks) 
             path = self.path.partition("?")[0]
             check = {"/healthz": checks.alive, "/readyz": checks.ready}.get(path)
             if path == "/metrics":
-                self._reply(200, generate_latest(registry), _METRICS_TYPE)
+                self._reply(200, prometheus.generate_latest(registry), _METRICS_TYPE)
             elif check:
                 problem = check()
                 self._reply(503 if problem else 200, f"{problem or 'ok'}\n".encode())
             else:
                 self._reply(404, b"try /metrics, /healthz or /readyz\n")
 
-        def _reply(
-            self, status: int, body: bytes, type_: str = "text/plain; charset=utf-8"
-        ) -> None:
+        def _reply(self, status: int, body: bytes, content_type: str = _TEXT_TYPE) -> None:
             self.send_response(status)
-            self.send_header("Content-Type", type_)
+            self.send_header("Content-Type", content_type)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
 
         def log_message(self, *_: object) -> None:
-            """A scrape is no news."""
+            """Requests are not logged."""
 
     class Server(http.server.ThreadingHTTPServer):
         address_family = family
 
         def server_bind(self) -> None:
-            # Not HTTPServer's, which looks its own name up in DNS and may hang on that.
+            # HTTPServer's version looks its own name up in DNS, which may hang.
             socketserver.TCPServer.server_bind(self)
 
         def handle_error(self, *_: object) -> None:
@@ -107,6 +101,6 @@ def serve(address: Address | None, registry: CollectorRegistry, checks: Checks) 
         fields = {"address": str(address), "error": error.strerror}
         log.error("cannot serve metrics; choose another --metrics-address", extra=fields)
         return
-    # Nobody shuts it down, so it need not wake up to look.
+    # Nothing shuts the server down, so it polls for that only once an hour.
     threading.Thread(target=server.serve_forever, args=(3600,), name="metrics", daemon=True).start()
     log.info("serving metrics", extra={"address": str(address)})

@@ -1,1 +1,1 @@
-"""`agent install` and `agent uninstall`. The running agent uses none of this."""
+"""Installs and uninstalls the agent. The running agent uses only `remote_uninstall`."""

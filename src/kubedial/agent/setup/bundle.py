@@ -1,4 +1,4 @@
-"""The self-contained build of kubedial, and the copy of it that a node keeps."""
+"""Manages the copies of kubedial's self-contained build that a node keeps."""
 
 import contextlib
 import shutil
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from kubedial.agent import durable
+from kubedial.agent.storage import atomic_files
 
 HOME = Path("/opt/kubedial-agent")
 
@@ -23,30 +23,30 @@ class Bundle(NamedTuple):
     build: str
 
     @classmethod
-    def running(cls) -> "Bundle | None":
-        """None if this kubedial was installed into a Python of the machine's own."""
-        build = durable.read(Path(sys.prefix, "BUNDLE"))
-        return cls(Path(sys.prefix), build.decode().strip()) if build else None
+    def find_running(cls) -> "Bundle | None":
+        """Return the bundle that this process runs from, or None if pip installed it."""
+        build = atomic_files.read_text(Path(sys.prefix, "BUNDLE")).strip()
+        return cls(Path(sys.prefix), build) if build else None
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         return HOME / self.build
 
     def copy(self) -> None:
-        """The folder appears only once all of it is on disk."""
-        if self.folder.exists():
+        """Copy the bundle to the node. Its directory appears only once all of it is on disk."""
+        if self.directory.exists():
             return
         shutil.rmtree(_UNFINISHED, ignore_errors=True)
-        durable.make_folder(HOME)
+        atomic_files.make_directory(HOME)
         try:
-            durable.copy_tree(self.source, _UNFINISHED)
-            durable.move(_UNFINISHED, self.folder)
+            atomic_files.copy_tree(self.source, _UNFINISHED)
+            atomic_files.move(_UNFINISHED, self.directory)
         finally:
             shutil.rmtree(_UNFINISHED, ignore_errors=True)
 
 
-def current() -> str:
-    """The build that the agent's unit starts. Empty if there is none."""
+def read_current_build() -> str:
+    """Return the build that the agent's unit starts, or "" if there is none."""
     return _CURRENT.readlink().name if _CURRENT.is_symlink() else ""
 
 
@@ -54,22 +54,22 @@ def make_current(build: str) -> None:
     link = HOME / ".next"
     link.unlink(missing_ok=True)
     link.symlink_to(build)
-    durable.move(link, _CURRENT)
+    atomic_files.move(link, _CURRENT)
     with contextlib.suppress(OSError):  # The name may be taken, or /usr read-only.
         _COMMAND.symlink_to(_LAUNCHER)
 
 
 def prune(keep: str) -> None:
-    """Remove every other build, and nothing that is not a build."""
+    """Remove every build but `keep` and the current one. With no `keep`, remove them all."""
     if not keep:
         if _COMMAND.is_symlink() and _COMMAND.readlink() == _LAUNCHER:
             _COMMAND.unlink()
-        if current():
+        if read_current_build():
             _CURRENT.unlink()
     shutil.rmtree(_UNFINISHED, ignore_errors=True)
-    for folder in [marker.parent for marker in HOME.glob("*/BUNDLE")]:
-        if folder.name not in (keep, current()) and not folder.is_symlink():
-            # Half of a build must not pass for the whole.
-            shutil.rmtree(folder.rename(_UNFINISHED))
+    for directory in [marker.parent for marker in HOME.glob("*/BUNDLE")]:
+        if directory.name not in (keep, read_current_build()) and not directory.is_symlink():
+            # It is renamed first, so that a half-removed build is not taken for a whole one.
+            shutil.rmtree(directory.rename(_UNFINISHED))
     with contextlib.suppress(OSError):
         HOME.rmdir()

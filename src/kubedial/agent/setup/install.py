@@ -1,4 +1,4 @@
-"""Put the agent on a node, or upgrade it. It either finishes, or leaves the node as it was."""
+"""Installs or upgrades the agent on a node. It either finishes, or leaves the node as it was."""
 
 import contextlib
 import fcntl
@@ -12,84 +12,88 @@ from pathlib import Path
 from typing import NamedTuple
 
 import kubedial
-from kubedial.agent import unitfiles
-from kubedial.agent.host import Host, this_node
-from kubedial.agent.inspector import OLDEST_RELEASE, Inspector
-from kubedial.agent.kubelet import RUNTIME_FOLDER, stamp_of
-from kubedial.agent.probes import root_folder
-from kubedial.agent.setup import agentunit, bundle, configdir
-from kubedial.agent.setup.agentunit import AGENT_UNIT, Installation
-from kubedial.agent.setup.bundle import Bundle
-from kubedial.agent.setup.restarts import Say, require_safe, settled, with_cluster
-from kubedial.agent.state import digest_of
-from kubedial.agent.store import Store
-from kubedial.agent.systemd import AGENT
+from kubedial.agent.decide.checks import with_pods
+from kubedial.agent.decide.state import compute_digest
+from kubedial.agent.node import reloads
+from kubedial.agent.node.host import Host, open_host
+from kubedial.agent.node.inspector import NodeInspector
+from kubedial.agent.node.reloads import KUBELET_DROP_IN
+from kubedial.agent.node.units import config_dir_flag
+from kubedial.agent.node.units.systemd import AGENT
+from kubedial.agent.node.units.templates import FLAG, render_agent_unit
+from kubedial.agent.setup import agent_unit, bundle, kubelet_unit, services
+from kubedial.agent.setup.agent_unit import AGENT_UNIT, Installation
+from kubedial.agent.setup.checked_restart import Say, add_snapshot, observe_settled, require_safe
+from kubedial.agent.setup.services import FALLBACK_TEXT, FALLBACK_UNIT
+from kubedial.agent.storage.atomic_files import open_descriptor
+from kubedial.agent.storage.store import RUNTIME_DIRECTORY, Store
+from kubedial.engine.change.gate import OLDEST_RELEASE, check_plain_restart
 from kubedial.errors import KubedialError
+from kubedial.sources.files import file_stamp
 
 _PACKAGE = Path(kubedial.__file__).parent
 _SYSTEMD_RUNS = Path("/run/systemd/system")
 
 
 class _Step(NamedTuple):
-    what: str
-    """As in "would WHAT"."""
-    take: Callable[[], None]
-    take_back: Callable[[], None] = lambda: None
-    """For when a later step fails. A step that fails tidies up after itself."""
+    description: str
+    """A dry run prints it after "would"."""
+    run: Callable[[], None]
+    undo: Callable[[], None] = lambda: None
+    """It is called if a later step fails. A step that fails cleans up after itself."""
 
 
 def install(
     arguments: Sequence[str], store: Store, say: Say, *, restart: bool, dry_run: bool
 ) -> None:
-    """`arguments` are for `agent run`. Without `restart`, the kubelet is left running as it is."""
-    packed = Bundle.running()
-    with alone(), contextlib.ExitStack() as on_failure:
-        for folder in () if AGENT_UNIT.exists() else (RUNTIME_FOLDER, store.folder):
-            if not folder.exists():
-                on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
-        host = this_node()
+    """Plan the steps that the node lacks, and take them. `arguments` are for `agent run`."""
+    own_bundle = bundle.Bundle.find_running()
+    with install_lock(), contextlib.ExitStack() as on_failure:
+        # A first install that fails, or a dry run, must leave none of our directories behind.
+        for directory in () if AGENT_UNIT.exists() else (RUNTIME_DIRECTORY, store.directory):
+            if not directory.exists():
+                on_failure.callback(shutil.rmtree, directory, ignore_errors=True)
+        host = open_host()
         _require_manageable(host)
         steps = [
-            *_kubelet_steps(host, say, restart=restart),
-            *_agent_steps(host, packed, arguments),
+            *_plan_fallback_steps(),
+            *_plan_kubelet_steps(host, say, restart=restart),
+            *_plan_agent_steps(host, own_bundle, arguments, say),
         ]
-        if not packed and (exposed := _writable_by_others()):
+        if not own_bundle and (exposed := _find_writable_by_others()):
             say(f"warning: root will run code from {exposed}, which another user can change")
         if dry_run:
             for step in steps:
-                say(f"would {step.what}")
+                say(f"would {step.description}")
             say("nothing has changed" if steps else f"{AGENT} is up to date")
             return
         for step in steps:
-            step.take()
-            on_failure.callback(step.take_back)
+            step.run()
+            on_failure.callback(step.undo)
         on_failure.pop_all()
-        agentunit.prune_builds()
+        agent_unit.prune_builds()
     state = "running" if steps else "up to date"
     say(f"{AGENT} is {state}, and keeps its settings in {host.drop_in_path}")
 
 
 @contextlib.contextmanager
-def alone() -> Iterator[None]:
-    """Waits for any other install or uninstall, such as the DaemonSet's."""
+def install_lock() -> Iterator[None]:
+    """Wait for any other install or uninstall, such as the DaemonSet's, and keep others out."""
     if not _SYSTEMD_RUNS.is_dir():
         raise KubedialError(
             "no kubelet was found, because this machine does not run systemd",
             "Run this on a node whose kubelet is a systemd service.",
         )
-    descriptor = os.open(_SYSTEMD_RUNS, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with open_descriptor(_SYSTEMD_RUNS) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _require_manageable(host: Host) -> None:
     on_disk = host.on_disk
     if on_disk.release < OLDEST_RELEASE:
         raise KubedialError(
-            f"this node runs kubelet {on_disk.version}, whose drop-ins are only an experiment",
+            f"this node runs kubelet {on_disk.version}, in which drop-ins are experimental",
             f"Upgrade it to {OLDEST_RELEASE} or later.",
         )
     if not on_disk.kubeconfig:
@@ -99,48 +103,71 @@ def _require_manageable(host: Host) -> None:
         )
 
 
-def _kubelet_steps(host: Host, say: Say, *, restart: bool) -> Iterator[_Step]:
+def _plan_fallback_steps() -> Iterator[_Step]:
+    if not services.is_installed(FALLBACK_UNIT, FALLBACK_TEXT):
+        yield _Step(
+            f"write {FALLBACK_UNIT}",
+            functools.partial(services.install, FALLBACK_UNIT, FALLBACK_TEXT),
+            functools.partial(services.remove, FALLBACK_UNIT),
+        )
+
+
+def _plan_kubelet_steps(host: Host, say: Say, *, restart: bool) -> Iterator[_Step]:
+    undo = functools.partial(kubelet_unit.undo, host)
+    # If the unit passes the flag now, it must go on doing so after the next reload.
+    permanent = config_dir_flag.is_passed(host.unit)
+    write = functools.partial(kubelet_unit.write, host.unit, permanent=permanent)
+    if kubelet_unit.is_removed_but_loaded(host.unit):  # An uninstall could not reload systemd.
+        yield _Step(f"write {KUBELET_DROP_IN} again", write, undo)
+        return
     if host.on_disk.layers.drop_ins:
         return
-    configdir.require_no_dormant_drop_ins()
-    configdir.require_no_unread_edit(host.unit)
-    seen = settled(host) if restart else None
-    now = seen is not None and seen.kubelet.phase == "running"
-    if seen and now:
-        require_safe(Inspector(host).judge_restart(with_cluster(host, seen)))
-    when = "by a restart" if now else "at its next start" if restart else "with its first change"
+    kubelet_unit.require_no_dormant_drop_ins()
+    if reloads.describe_devices_at_risk(host):
+        say(f"{reloads.explain_missing_flag(host)}. Until then, changes to this node are held.")
+        if not KUBELET_DROP_IN.exists():
+            yield _Step(f"write {KUBELET_DROP_IN}, and not reload systemd", write, undo)
+        return
+    kubelet_unit.require_no_unread_edit(host.unit)
+    checked, when = None, "at its next start" if restart else "with its first change"
+    if restart and (observed := observe_settled(host)).kubelet.phase == "running":
+        checked, when = add_snapshot(host, observed), "by a restart"
+        require_safe(check_plain_restart(with_pods(NodeInspector(host).view(), checked.cluster)))
     yield _Step(
-        f"write {configdir.KUBELET_DROP_IN}, which gives the kubelet {unitfiles.FLAG} {when}",
-        functools.partial(configdir.add, host, say, on_demand=not restart, restart_now=now),
-        configdir.remove,
+        f"write {KUBELET_DROP_IN} and reload systemd, which gives the kubelet {FLAG} {when}",
+        functools.partial(kubelet_unit.add, host, say, permanent=restart, checked=checked),
+        undo,
     )
 
 
-def _agent_steps(host: Host, packed: Bundle | None, arguments: Sequence[str]) -> Iterator[_Step]:
-    if packed and not packed.folder.exists():
-        yield _Step(f"copy kubedial to {packed.folder}", packed.copy, agentunit.prune_builds)
-    folders = map(os.path.realpath, (str(host.drop_in_path.parent), root_folder(host.config)))
-    python = str(bundle.PYTHON) if packed else sys.executable
+def _plan_agent_steps(
+    host: Host, own_bundle: bundle.Bundle | None, arguments: Sequence[str], say: Say
+) -> Iterator[_Step]:
+    if own_bundle and not own_bundle.directory.exists():
+        what = f"copy kubedial to {own_bundle.directory}"
+        yield _Step(what, own_bundle.copy, agent_unit.prune_builds)
+    writes_to = map(os.path.realpath, (host.drop_in_path.parent, host.root_dir))
+    python = str(bundle.PYTHON) if own_bundle else sys.executable
     wanted = Installation(
-        unit=unitfiles.agent_unit(python, arguments, folders),
-        build=packed.build if packed else _build(),
-        bundled=packed is not None,
+        unit=render_agent_unit(python, arguments, writes_to),
+        build=own_bundle.build if own_bundle else _digest_package(),
+        bundled=own_bundle is not None,
     )
-    if agentunit.is_running(wanted):
+    if agent_unit.is_running(wanted):
         return
     what = "restart the agent" if AGENT_UNIT.exists() else "start the agent"
-    if agentunit.needs_reload(wanted):
-        configdir.require_no_unread_edit(host.unit)
-        what = f"write {AGENT_UNIT}, reload systemd, and {what}"
-    yield _Step(what, functools.partial(agentunit.start, wanted))
+    if not services.is_installed(AGENT_UNIT, wanted.unit):
+        what = f"write {AGENT_UNIT}, and {what}"
+    yield _Step(what, functools.partial(agent_unit.start, wanted, host, say))
 
 
-def _build() -> str:
-    """Changes when pip puts other code in the same place."""
-    return digest_of([stamp_of(str(each)) for each in sorted(_PACKAGE.rglob("*.py"))])
+def _digest_package() -> str:
+    """Return an ID that changes when pip puts other code in the same place."""
+    return compute_digest([file_stamp(str(each)) for each in sorted(_PACKAGE.rglob("*.py"))])
 
 
-def _writable_by_others() -> Path | None:
+def _find_writable_by_others() -> Path | None:
+    """Return a path through which a user other than root could change the agent's code."""
     places = (Path(sys.prefix), Path(sys.executable).resolve(), _PACKAGE)
     for path in (each for place in places for each in (place, *place.parents)):
         mode, owner = path.stat().st_mode, path.stat().st_uid

@@ -1,4 +1,4 @@
-"""Take the agent off a node. It can be run again, from wherever it stopped."""
+"""Removes the agent from a node. If it is interrupted, running it again finishes the job."""
 
 import contextlib
 import shutil
@@ -6,76 +6,87 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from kubedial.agent import durable, ondemand
-from kubedial.agent.host import Host
-from kubedial.agent.inspector import Inspector
-from kubedial.agent.kubelet import RUNTIME_FOLDER
-from kubedial.agent.probes import root_folder
-from kubedial.agent.rebuild import checkpoint_in
-from kubedial.agent.setup import agentunit, configdir
-from kubedial.agent.setup.agentunit import AGENT_UNIT
-from kubedial.agent.setup.configdir import KUBELET_DROP_IN
-from kubedial.agent.setup.install import alone
-from kubedial.agent.setup.restarts import Say, require_safe, reverting, settled, with_cluster
-from kubedial.agent.state import LOCAL
-from kubedial.agent.store import CorruptStoreError, Store
-from kubedial.agent.systemd import AGENT, KUBELET
-from kubedial.agent.uplink import Session
-from kubedial.api.nodeconfig import NODE_CONFIGS, AssignmentRef, NodeConfigStatus, NodeState
+from kubedial.agent.decide.checks import with_pods
+from kubedial.agent.decide.recovery import parse_drop_in
+from kubedial.agent.decide.state import LOCAL
+from kubedial.agent.node import reloads
+from kubedial.agent.node.host import Host
+from kubedial.agent.node.inspector import NodeInspector
+from kubedial.agent.node.reloads import KUBELET_DROP_IN
+from kubedial.agent.node.units import config_dir_flag, fallback, kubelet_service
+from kubedial.agent.node.units.systemd import AGENT, FALLBACK
+from kubedial.agent.reporting.session import Session
+from kubedial.agent.setup import agent_unit, checked_restart, kubelet_unit, services
+from kubedial.agent.setup.agent_unit import AGENT_UNIT
+from kubedial.agent.setup.checked_restart import Say, add_snapshot, require_safe, undo_on_failure
+from kubedial.agent.setup.install import install_lock
+from kubedial.agent.storage import atomic_files
+from kubedial.agent.storage.store import RUNTIME_DIRECTORY, CorruptStoreError, Store
+from kubedial.api import nodeconfig
+from kubedial.api.meta import Condition, clipped
+from kubedial.api.nodeconfig import UNINSTALLING, AssignmentRef, NodeConfigStatus, NodeState
 from kubedial.api.report import NODE_REPORTS, Report
-from kubedial.engine.dropin import DEFAULT_FOLDER, DROP_IN_NAME
+from kubedial.engine.change import gate
+from kubedial.engine.change.dropin import DEFAULT_DIRECTORY, DROP_IN_NAME
 from kubedial.errors import KubedialError
 from kubedial.kube.errors import ClusterError, ThrottledError, UnreachableError
-from kubedial.kube.mirror import Backoff
+from kubedial.kube.informer import Backoff
 from kubedial.sources.units import Unit, systemctl
 
 _OR_FORCE = " Or pass --force, to go ahead regardless."
-_GOODBYE_SECONDS = 30
+_REPORT_TIMEOUT = 30
 
 
 def uninstall(store: Store, say: Say, *, keep_settings: bool, force: bool) -> None:
-    with alone():
-        host = _kubelet_if_any(force=force)
-        drop_in = host.drop_in_path if host else Path(DEFAULT_FOLDER, DROP_IN_NAME)
-        if not any(p.exists() for p in (AGENT_UNIT, KUBELET_DROP_IN, store.folder, drop_in)):
-            if host:  # An earlier run may not have got through.
-                _say_goodbye(host, LOCAL.label.assignment, seconds=0)
-            shutil.rmtree(RUNTIME_FOLDER, ignore_errors=True)
+    with install_lock():
+        host = _find_host(force=force)
+        drop_in = host.drop_in_path if host else Path(DEFAULT_DIRECTORY, DROP_IN_NAME)
+        ours = (AGENT_UNIT, services.FALLBACK_UNIT, KUBELET_DROP_IN, store.directory, drop_in)
+        if not any(each.exists() for each in ours):
+            if host:  # An earlier run may not have reached the API server.
+                _report_uninstalled(host, LOCAL.header.assignment, timeout=0)
+            shutil.rmtree(RUNTIME_DIRECTORY, ignore_errors=True)
             say("kubedial is not installed on this node")
-            agentunit.prune_builds()
+            agent_unit.prune_builds()
             return
-        if host and not force:
-            configdir.require_no_unread_edit(host.unit, _OR_FORCE)
-        with _agent_stopped(), store.locked():
+        with _stop_agent(), store.locked():
             if keep_settings and not force:
                 _require_no_trial(store)
             elif host and not keep_settings:
                 _return_to_local(host, say, force=force)
             elif not keep_settings:
-                durable.remove(drop_in)
-        agentunit.remove()
-        kept = (durable.read(drop_in) or b"").decode(errors="replace")
+                atomic_files.remove(drop_in)
+            fallback.disarm()
+        services.remove(services.FALLBACK_UNIT)
+        agent_unit.remove()
+        kept = atomic_files.read_text(drop_in)
+        had_flag = KUBELET_DROP_IN.exists()
         _remove_files(host, store, kept, say)
-        running = (checkpoint_in(kept) or LOCAL).label.assignment
-        if host and (problem := _say_goodbye(host, running, _GOODBYE_SECONDS)):
+        if note := _unload_units(host):
+            say(note)
+        if had_flag and not KUBELET_DROP_IN.exists():
+            kubelet_unit.remove_config_dir()
+        running = (parse_drop_in(kept) or LOCAL).header.assignment
+        if host and (problem := _report_uninstalled(host, running, _REPORT_TIMEOUT, note)):
             say(f"warning: the cluster has not been told: {problem}")
-        say("kubedial is removed from this node" + f". Its settings stay in {drop_in}" * bool(kept))
-        agentunit.prune_builds()  # Last, because this very process may be running from there.
+        settings = f". Its settings stay in {drop_in}" if kept else ""
+        say(f"kubedial is removed from this node{settings}")
+        agent_unit.prune_builds()  # Last, because this very process may be running from there.
 
 
-def _kubelet_if_any(*, force: bool) -> Host | None:
-    """The kubelet's package may be gone already, which is no reason to keep ours."""
+def _find_host(*, force: bool) -> Host | None:
+    """Return the host, or None if its kubelet is gone, which must not prevent an uninstall."""
     try:
         return Host()
     except KubedialError as error:
-        if force or Unit.show(KUBELET)["LoadState"] == "not-found":
+        if force or kubelet_service.show()["LoadState"] == "not-found":
             return None
         raise KubedialError(error.message, error.fix + _OR_FORCE) from None
 
 
 @contextlib.contextmanager
-def _agent_stopped() -> Iterator[None]:
-    """It is started again if the block fails."""
+def _stop_agent() -> Iterator[None]:
+    """Stop the agent, and start it again if the block fails."""
     with contextlib.ExitStack() as on_failure:
         if AGENT_UNIT.exists():
             on_failure.callback(systemctl, "start", "--no-block", AGENT)
@@ -88,78 +99,95 @@ def _require_no_trial(store: Store) -> None:
     with contextlib.suppress(CorruptStoreError):
         if (state := store.load()) and state.trial:
             raise KubedialError(
-                f"{state.active.label.assignment.name} is on trial, and nothing would undo it",
+                f"{state.active.header.assignment.name} is on trial, and nothing would undo it",
                 "Nothing has changed. Wait for the verdict, or pass --force to keep it unproven.",
             )
 
 
 def _return_to_local(host: Host, say: Say, *, force: bool) -> None:
-    seen, inspector = settled(host), Inspector(host)
+    """Remove our drop-in, and restart the kubelet if that changes its configuration."""
+    observed = checked_restart.observe_settled(host)
     # An uninstall that was cut short has removed the file, and the kubelet still runs with it.
-    ours = seen.drop_in or seen.loaded_drop_in
+    ours = observed.drop_in or observed.loaded_drop_in
     if not ours:
         return
-    active = (checkpoint_in(ours) or LOCAL).values
-    set_aside = inspector.checkpoints(active, {}, seen)
-    if seen.kubelet.phase == "stopped":
+    active = (parse_drop_in(ours) or LOCAL).values
+    node, change = NodeInspector(host).view(), gate.ProposedChange(active=active, wanted={})
+    set_aside = gate.predict(node, change).checkpoints
+    if observed.kubelet.phase == "stopped":
         host.put("")
-        host.restart(set_aside)  # It stays stopped, but will not trip over those later.
+        host.restart(set_aside)  # It stays stopped, but its stale checkpoints are set aside.
         return
-    verdict = inspector.judge(active, {}, seen)
-    # When the kubelet is down, the node comes first.
-    insist = force or seen.kubelet.phase in ("crashed", "killed")
-    if not (insist or verdict.unchanged):
-        require_safe(inspector.judge(active, {}, with_cluster(host, seen, _OR_FORCE)), _OR_FORCE)
-    with reverting(host, lambda: host.put(ours), say, insist=insist) as restart:
+    review = gate.check_restart(node, change)
+    # If the kubelet is down, bringing it back matters more than any check.
+    force = force or observed.kubelet.phase in ("crashed", "killed")
+    checked = None if force or review.unchanged else add_snapshot(host, observed, _OR_FORCE)
+    if checked:
+        require_safe(gate.check_restart(with_pods(node, checked.cluster), change), _OR_FORCE)
+    with undo_on_failure(host, lambda: host.put(ours), say, checked, force=force) as restart:
+        if checked and not fallback.is_armed():
+            host.stage("", ours)
+            host.arm_fallback({}, active, set_aside)
         host.put("")
-        if not verdict.unchanged:
+        if not review.unchanged:
             say("restarting the kubelet on its local configuration")
             restart(set_aside)
 
 
 def _remove_files(host: Host | None, store: Store, kept: str, say: Say) -> None:
-    """`kept` is the drop-in that stays, and with it all that it needs."""
+    """Remove our files, except those needed by `kept`, the text of a drop-in that stays."""
     if host:
-        host.refresh()
-        host.unstage()
-        durable.remove(host.marker)
-        for checkpoint in Path(root_folder(host.config)).glob("*_manager_state.kubedial"):
-            checkpoint.unlink()
+        host.clean_up()
     if KUBELET_DROP_IN.exists() and not kept:
-        folder = host.on_disk.layers.drop_ins if host else None
-        if host and folder and folder.files and ondemand.passes_flag(host.unit):
-            say(f"{KUBELET_DROP_IN} stays, because others have put drop-ins in {folder.path}")
+        directory = host.on_disk.layers.drop_ins if host else None
+        if host and directory and directory.files and config_dir_flag.is_passed(host.unit):
+            say(f"{KUBELET_DROP_IN} stays, because others have put drop-ins in {directory.path}")
         else:
-            configdir.remove()
+            kubelet_unit.remove_drop_in()
     store.remove(but_files_named_in=kept)
-    shutil.rmtree(RUNTIME_FOLDER, ignore_errors=True)
+    shutil.rmtree(RUNTIME_DIRECTORY, ignore_errors=True)
 
 
-def _say_goodbye(host: Host, running: AssignmentRef, seconds: float) -> str:
-    """Or the node's objects would go on claiming what nobody looks after. Returns the obstacle."""
-    backoff, deadline = Backoff(first=1), time.monotonic() + seconds
+def _unload_units(host: Host | None) -> str:
+    """Have systemd forget the files that are gone. Return a note if that has to wait."""
+    units = [Unit.show(name)["LoadState"] for name in (AGENT, FALLBACK)]
+    needed = "loaded" in units or kubelet_unit.is_removed_but_loaded(kubelet_service.show())
+    if needed and (obstacle := reloads.reload_if_safe(host)):
+        return (
+            f"systemd has not been reloaded: {obstacle}. It lists the removed files until the next "
+            "boot, which does no harm. To end that, drain the node and run: systemctl daemon-reload"
+        )
+    return ""
+
+
+def _report_uninstalled(host: Host, running: AssignmentRef, timeout: float, note: str = "") -> str:
+    """Write the node's last status and clear its report. Return why that failed, or ""."""
+    backoff, deadline = Backoff(first=1), time.monotonic() + timeout
     while True:
         try:
-            _write_goodbye(Session(host.on_disk), running)
+            _write_last_status(Session(host.on_disk), running, note)
+            return ""
         except (UnreachableError, ThrottledError) as error:
             if time.monotonic() >= deadline:
                 return error.message
             time.sleep(backoff.delay(error.retry_after))
-            continue
-        except ClusterError:
-            pass  # The node has left the cluster, or kubedial has.
-        return ""
+        except ClusterError:  # The node has left the cluster, or kubedial has.
+            return ""
 
 
-def _write_goodbye(session: Session, running: AssignmentRef) -> None:
+def _write_last_status(session: Session, running: AssignmentRef, note: str) -> None:
     client, name = session.client, session.node_name
-    config = client.get(NODE_CONFIGS, name)
+    config = client.get(nodeconfig.NODE_CONFIGS, name)
     if config.status.state not in ("", NodeState.UNINSTALLED):
         client.replace_status(NODE_REPORTS, client.get(NODE_REPORTS, name), Report())
+        waiting = Condition(
+            type=UNINSTALLING, status="True", reason="AwaitingReload", message=clipped(note)
+        )
         status = NodeConfigStatus(
             observed_generation=config.metadata.generation,
             state=NodeState.UNINSTALLED,
             active=running,
             last_known_good=running,
+            conditions=(waiting,) if note else (),
         )
-        client.replace_status(NODE_CONFIGS, config, status)
+        client.replace_status(nodeconfig.NODE_CONFIGS, config, status)

@@ -1,23 +1,17 @@
-"""Strict JSON, with positions and with every value of a repeated key."""
+"""Reads strict JSON, keeping the position of each value and every value of a repeated key."""
 
 import json
 import math
 import re
 from typing import Any
 
-from kubedial.engine.documents.text import likely_fix, position
-from kubedial.engine.documents.tree import (
-    MAX_DEPTH,
-    Document,
-    DocumentError,
-    Duplicate,
-    Node,
-    too_deep,
-)
+from kubedial.engine.documents import tree
+from kubedial.engine.documents.text import locate, suggest_fix
+from kubedial.engine.documents.tree import Document, DocumentError, DocumentNode, Duplicate
 from kubedial.engine.findings import FieldPath, Origin
 
 _TOKEN = re.compile(
-    r'([ \t\r\n]*+)("(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
+    r'([ \t\r\n]*+)("(?>(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*)"'
     r"|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false|null|.|\Z)",
     re.DOTALL,
 )
@@ -27,13 +21,13 @@ _DIGITS_IN_64_BITS = 20
 
 
 def read_json(path: str, text: str, *, single: bool) -> list[Document]:
-    """The values that follow one another in `text`. With `single`, a second one is an error."""
+    """Return the JSON values in `text`. With `single`, a second one is an error."""
     reader = _Reader(path, text)
-    documents = [reader.document()]
+    documents = [reader.read_document()]
     while reader.token:
         if single:
-            raise reader.unexpected("the end of the file")
-        documents.append(reader.document())
+            raise reader.syntax_error("the end of the file")
+        documents.append(reader.read_document())
     return documents
 
 
@@ -45,20 +39,18 @@ class _Reader:
         self._duplicates: list[Duplicate] = []
         self._advance()
 
-    def document(self) -> Document:
+    def read_document(self) -> Document:
         self._duplicates = []
-        root = self._value(self._origin(), ())
+        root = self._read_value(self._origin(), ())
         return Document(root, tuple(self._duplicates), is_json=True)
 
-    def unexpected(self, expected: str) -> DocumentError:
-        origin = position(self._path, self._text, self._start)
+    def syntax_error(self, expected: str) -> DocumentError:
+        origin = locate(self._path, self._text, self._start)
         fix = "A file that starts with `{` must be strict JSON: no comments, no trailing commas."
         if self.token == '"':
             fix = "Close the string on its line, and write each backslash in it twice."
-        problem = f"invalid JSON: expected {expected}" + (
-            "" if self.token else ", but the file ends"
-        )
-        return DocumentError(origin, problem, likely_fix(self._text, origin, fix))
+        problem = f"invalid JSON: expected {expected}{'' if self.token else ', but the file ends'}"
+        return DocumentError(origin, problem, suggest_fix(self._text, origin, fix))
 
     def _advance(self) -> None:
         match = next(self._matches)
@@ -77,43 +69,45 @@ class _Reader:
     def _origin(self) -> Origin:
         return Origin("file", self._path, self._line, self._start - self._line_start + 1)
 
-    def _value(self, origin: Origin, path: FieldPath, shadowed: Node | None = None) -> Node:
-        if len(path) > MAX_DEPTH:
-            raise too_deep(origin)
+    def _read_value(
+        self, origin: Origin, path: FieldPath, shadowed: DocumentNode | None = None
+    ) -> DocumentNode:
+        if len(path) > tree.MAX_DEPTH:
+            raise tree.too_deep_error(origin)
         start, end = self._start, self._start + len(self.token)
         value: Any
         if self._take("{"):
-            value = self._object(path)
+            value = self._read_object(path)
         elif self._take("["):
-            value = self._array(path)
+            value = self._read_array(path)
         else:
-            value = self._scalar()
-        return Node(value, origin, start, end, shadowed)
+            value = self._read_scalar()
+        return DocumentNode(value, origin, start, end, shadowed)
 
-    def _object(self, path: FieldPath) -> dict[str, Node]:
-        members: dict[str, Node] = {}
+    def _read_object(self, path: FieldPath) -> dict[str, DocumentNode]:
+        members: dict[str, DocumentNode] = {}
         while not self._take("}"):
             if members and not self._take(","):
-                raise self.unexpected("`,` or `}`")
+                raise self.syntax_error("`,` or `}`")
             if not self.token.startswith('"'):
-                raise self.unexpected("a key in double quotes")
-            origin, key = self._origin(), self._scalar()
+                raise self.syntax_error("a key in double quotes")
+            origin, key = self._origin(), self._read_scalar()
             if not self._take(":"):
-                raise self.unexpected("`:`")
+                raise self.syntax_error("`:`")
             if earlier := members.get(key):
                 self._duplicates.append(Duplicate((*path, key), earlier.origin, origin))
-            members[key] = self._value(origin, (*path, key), earlier)
+            members[key] = self._read_value(origin, (*path, key), earlier)
         return members
 
-    def _array(self, path: FieldPath) -> list[Node]:
-        items: list[Node] = []
+    def _read_array(self, path: FieldPath) -> list[DocumentNode]:
+        items: list[DocumentNode] = []
         while not self._take("]"):
             if items and not self._take(","):
-                raise self.unexpected("`,` or `]`")
-            items.append(self._value(self._origin(), (*path, str(len(items)))))
+                raise self.syntax_error("`,` or `]`")
+            items.append(self._read_value(self._origin(), (*path, str(len(items)))))
         return items
 
-    def _scalar(self) -> Any:
+    def _read_scalar(self) -> Any:
         token = self.token
         value: Any
         if token.startswith('"') and len(token) > 1:
@@ -122,10 +116,10 @@ class _Reader:
         elif token in _WORDS:
             value = _WORDS[token]
         elif not (token.isascii() and token[-1:].isdigit()):
-            raise self.unexpected("a value")
+            raise self.syntax_error("a value")
         elif token.lstrip("-").isdigit() and len(token) <= _DIGITS_IN_64_BITS:
             value = int(token)
         elif math.isinf(value := float(token)):
-            raise self.unexpected("a number that fits in 64 bits")
+            raise self.syntax_error("a number that fits in 64 bits")
         self._advance()
         return value

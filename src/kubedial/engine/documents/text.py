@@ -1,24 +1,20 @@
-"""From a file's bytes to its text, and what to advise when that text does not parse."""
+"""Decodes a file's bytes into text, and suggests a fix when that text does not parse."""
 
-import codecs
 import re
+
+import yaml
 
 from kubedial.engine.documents.tree import MAX_BYTES, DocumentError
 from kubedial.engine.findings import Origin
 from kubedial.engine.layers import File
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-
 PLACEHOLDER = re.compile(r"\{\{|\{%|<%|\$\{|\$\(|^\$[A-Z_]+$|^<[\w .-]+>$|^__[A-Z_]+__$")
-"""What templates and manuals leave for someone else to fill in."""
+"""Matches what templates and manuals leave to be filled in."""
 
 PLACEHOLDER_FIX = "This looks like a template's placeholder. Fill it in, or render the template."
 
-_FOLDER_FIX = "Name a file. A folder of drop-ins goes after --config-dir."
+_ENCODING_FIX = "Save it as UTF-8 text. UTF-16 is read only if it starts with a byte-order mark."
+_DIRECTORY_FIX = "Name a file. To read a directory of drop-ins, use --config-dir."
 
 _CAUSES = (
     (PLACEHOLDER.pattern, PLACEHOLDER_FIX),
@@ -32,42 +28,42 @@ _CAUSES = (
 )
 
 
-def byte_order_mark(content: bytes) -> tuple[bytes, str]:
-    """The mark that `content` starts with, if any, and its encoding."""
-    return next((item for item in _MARKS.items() if content.startswith(item[0])), (b"", "utf-8"))
+class _Decoder(yaml.reader.Reader):
+    """PyYAML's decoder, which knows the same encodings as Go's YAML reader."""
+
+    # Other control characters are left to the parsers, because JSON allows some of them.
+    NON_PRINTABLE = re.compile("\0")  # type: ignore[misc]
 
 
-def read_text(file: File, errors: str = "strict") -> str:
-    """UTF-8, or UTF-16 after a byte-order mark: the encodings that Go's YAML reader knows."""
+def read_text(file: File) -> str:
+    """Decode a file that is UTF-8, or UTF-16 with a byte-order mark. The mark is removed."""
     whole = Origin("file", file.path)
     if file.unreadable:
-        is_folder = "folder" in file.unreadable
-        fix = _FOLDER_FIX if is_folder else "Check the path, and that you may read the file."
+        is_directory = "is a directory" in file.unreadable
+        fix = _DIRECTORY_FIX if is_directory else "Check the path, and that you may read the file."
         raise DocumentError(whole, f"cannot be read: {file.unreadable}", fix, "file-unreadable")
     if len(file.content) > MAX_BYTES:
-        problem = f"the file is larger than {MAX_BYTES >> 20} MiB, which is past kubedial's limit"
+        problem = f"the file is larger than kubedial's limit of {MAX_BYTES >> 20} MiB"
         raise DocumentError(whole, problem, "Check that this is the right file.", "file-limit")
-    mark, encoding = byte_order_mark(file.content)
-    content = file.content.removeprefix(mark)
     try:
-        text = content.decode(encoding, errors)
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding).count("\n") + 1
-        problem = f"the byte 0x{content[error.start]:02x} is not valid {encoding.upper()}"
-        where = Origin("file", file.path, line)
-        raise DocumentError(where, problem, "Save the file as UTF-8.", "file-encoding") from None
-    if errors == "strict" and "\0" in text[:4]:
-        problem = "the file is binary, UTF-32, or UTF-16 without a byte-order mark"
-        raise DocumentError(whole, problem, "Save the file as UTF-8.", "file-encoding")
-    return text
+        text: str = _Decoder(file.content).buffer
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":  # The bytes did decode, and the text holds a NUL.
+            where = whole
+            problem = "the file has NUL bytes: it is binary, UTF-32, or UTF-16 without a mark"
+        else:
+            where = Origin("file", file.path, file.content.count(b"\n", 0, error.position) + 1)
+            problem = "the file has a byte that is not valid in UTF-8 or UTF-16 text"
+        raise DocumentError(where, problem, _ENCODING_FIX, "file-encoding") from None
+    return text.removeprefix("\ufeff").removesuffix("\0")  # The decoder appends a NUL.
 
 
-def position(path: str, text: str, index: int) -> Origin:
+def locate(path: str, text: str, index: int) -> Origin:
     return Origin("file", path, text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index))
 
 
-def likely_fix(text: str, origin: Origin, otherwise: str) -> str:
-    """A parser often notices a fault one line late, so the line before is a suspect too."""
+def suggest_fix(text: str, origin: Origin, otherwise: str) -> str:
+    """Return the fix for a common mistake on this line or the one before, or else `otherwise`."""
     line = origin.line or 1
     for suspect in reversed(text.split("\n", line)[max(line - 2, 0) : line]):
         for pattern, fix in _CAUSES:

@@ -1,5 +1,6 @@
-"""Documents as trees whose every value knows where it was written."""
+"""Documents as trees, with the position of every value."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,32 +9,34 @@ from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.errors import KubedialError
 
 MAX_BYTES = 2**20
-"""The size of one file, and of all that its aliases repeat. A ConfigMap holds no more."""
+"""The limit on one file, and on all that its aliases repeat. A ConfigMap holds no more."""
 
 MAX_DEPTH = 100
 
 
-class Node(msgspec.Struct, frozen=True, gc=False):
+class DocumentNode(msgspec.Struct, frozen=True, gc=False):
     value: Any
     """None, a bool, number or string, a list of nodes, or a dict of nodes by key."""
     origin: Origin
-    """In a mapping, where its key is."""
+    """Where the value is written or, in a mapping, its key."""
     start: int = 0
     end: int = 0
     """Where the value starts in the file's text, in characters, and where a scalar ends."""
-    shadowed: "Node | None" = None
-    """What the same mapping gave for the same key before."""
+    shadowed: "DocumentNode | None" = None
+    """The previous value of the same key, if the mapping repeats the key."""
 
     def plain(self) -> Any:
-        """The value without positions."""
-        if isinstance(self.value, dict):
-            return {key: node.plain() for key, node in self.value.items()}
-        if isinstance(self.value, list):
-            return [node.plain() for node in self.value]
-        return self.value
+        """Return the value without positions."""
+        return self.map_children(DocumentNode.plain)
 
-    def find(self, *path: str | int) -> "Node | None":
-        """The node that these keys and indexes lead to."""
+    def map_children(self, convert: Callable[["DocumentNode"], Any]) -> Any:
+        """Return the value with `convert` applied to each member or item. A scalar stays as is."""
+        if isinstance(self.value, dict):
+            return {key: convert(node) for key, node in self.value.items()}
+        return list(map(convert, self.value)) if isinstance(self.value, list) else self.value
+
+    def find(self, *path: str | int) -> "DocumentNode | None":
+        """Return the node that these keys and indexes lead to."""
         node = self
         for step in path:
             if isinstance(node.value, dict) and step in node.value:
@@ -45,12 +48,12 @@ class Node(msgspec.Struct, frozen=True, gc=False):
         return node
 
     def get(self, *path: str | int) -> Any:
-        """The value of that node, or None."""
+        """Return the value that these keys and indexes lead to, or None."""
         node = self.find(*path)
         return node.value if node else None
 
-    def with_shadowed(self) -> list["Node"]:
-        """Every value given for this key, in the order of the file."""
+    def with_shadowed(self) -> list["DocumentNode"]:
+        """Return every value given for this key, in the order of the file."""
         nodes = [self]
         while earlier := nodes[-1].shadowed:
             nodes.append(earlier)
@@ -68,7 +71,7 @@ class Duplicate(msgspec.Struct, frozen=True):
 
 
 class Document(msgspec.Struct, frozen=True):
-    root: Node
+    root: DocumentNode
     duplicates: tuple[Duplicate, ...] = ()
     is_json: bool = False
 
@@ -78,13 +81,10 @@ class DocumentError(KubedialError):
 
     def __init__(self, origin: Origin, problem: str, fix: str, rule: str = "file-syntax") -> None:
         super().__init__(f"{origin}: {problem}", fix)
-        self.finding = Finding(rule=rule, severity="error", message=problem, fix=fix, origin=origin)
+        self.finding = Finding.error(rule, problem, fix, origin)
 
 
-def too_deep(origin: Origin) -> DocumentError:
-    return DocumentError(
-        origin,
-        f"values are nested more than {MAX_DEPTH} deep, which is past kubedial's limit",
-        "Check that this is the right file: no kubelet setting is nested that deep.",
-        "file-limit",
-    )
+def too_deep_error(origin: Origin) -> DocumentError:
+    problem = f"values are nested deeper than kubedial's limit of {MAX_DEPTH} levels"
+    fix = "Check that this is the right file: no kubelet setting is nested that deep."
+    return DocumentError(origin, problem, fix, "file-limit")

@@ -1,4 +1,4 @@
-"""YAML as Go reads it: libyaml's events, made into trees by Go's rules."""
+"""Reads YAML as Go does: libyaml parses it, and its events become trees by Go's rules."""
 
 import math
 import re
@@ -7,35 +7,30 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from kubedial.engine.documents import yaml_scalars
-from kubedial.engine.documents.text import likely_fix, position
-from kubedial.engine.documents.tree import (
-    MAX_BYTES,
-    MAX_DEPTH,
-    Document,
-    DocumentError,
-    Duplicate,
-    Node,
-    too_deep,
-)
+from kubedial.engine.documents import tree, yaml_scalars
+from kubedial.engine.documents.text import locate, suggest_fix
+from kubedial.engine.documents.tree import Document, DocumentError, DocumentNode, Duplicate
 from kubedial.engine.findings import FieldPath, Origin
 
 # Go accepts two things that libyaml stops at: the escape `\'`, and a word that ends in a colon
-# between brackets. The offending character is swapped for a private one, and the text read again.
-_STAND_INS = {"found unknown escape character": "\U0010fff0", "found unexpected ':'": "\U0010fff1"}
-# Likewise a byte-order mark within the text, which libyaml skips and Go takes for a letter.
-_MARK, _MARK_STAND_IN = "\ufeff", "\U0010fff2"
-_RESTORE = str.maketrans({"\U0010fff0": "", "\U0010fff1": ":", _MARK_STAND_IN: _MARK})
-_MAX_STAND_INS = 20
+# between brackets. The offending character is replaced by a private-use one for a new parse.
+_SUBSTITUTES = {
+    "found unknown escape character": "\U0010fff0",
+    "found unexpected ':'": "\U0010fff1",
+}
+# So is a byte-order mark within the text, which libyaml skips and Go reads as a letter.
+_MARK, _MARK_SUBSTITUTE = "\ufeff", "\U0010fff2"
+_RESTORE = str.maketrans({"\U0010fff0": "", "\U0010fff1": ":", _MARK_SUBSTITUTE: _MARK})
+_MAX_SUBSTITUTES = 20
 
 _ESCAPED_SLASH = re.compile(r"(?<!\\)(?:\\\\)*\\/")
 _SYNTAX_FIX = "Check the indentation, colons and quotes on this line and the one before."
 
 
 def read_yaml(path: str, text: str) -> Iterator[Document]:
-    """The documents in `text`, empty ones included. Each is parsed only when it is asked for."""
-    delivered = stand_ins = 0
-    original, text = text, text.replace(_MARK, _MARK_STAND_IN)
+    """Yield the documents in `text`, including empty ones. Each is parsed only when needed."""
+    delivered = substitutions = 0
+    original, text = text, text.replace(_MARK, _MARK_SUBSTITUTE)
     while True:
         try:
             for number, document in enumerate(_Reader(path, text, text != original).documents()):
@@ -45,42 +40,42 @@ def read_yaml(path: str, text: str) -> Iterator[Document]:
             return
         except yaml.MarkedYAMLError as error:
             index = error.problem_mark.index if error.problem_mark else 0
-            stand_in = _STAND_INS.get(error.problem or "")
+            substitute = _SUBSTITUTES.get(error.problem or "")
             fits = text.startswith(("\\'", ":"), index)
-            if not (stand_in and fits) or stand_ins == _MAX_STAND_INS:
+            if not (substitute and fits) or substitutions == _MAX_SUBSTITUTES:
                 raise _syntax_error(path, original, error) from None
-            text, stand_ins = text[:index] + stand_in + text[index + 1 :], stand_ins + 1
+            text, substitutions = text[:index] + substitute + text[index + 1 :], substitutions + 1
         except yaml.reader.ReaderError as error:
-            index = len(text.encode()[: error.position].decode(errors="ignore"))
-            problem = (
-                f"invalid YAML: the control character {text[index : index + 1]!r} is forbidden"
-            )
-            raise DocumentError(position(path, text, index), problem, "Delete it.") from None
+            character = chr(error.character)
+            where = locate(path, text, text.find(character))
+            problem = f"invalid YAML: the control character {character!r} is forbidden"
+            raise DocumentError(where, problem, "Delete it.") from None
 
 
 def _syntax_error(path: str, text: str, error: yaml.MarkedYAMLError) -> DocumentError:
     # An unclosed quote or a key without a colon is noticed far from where it began.
-    began = "simple key" in (error.context or "") or "quoted" in (error.context or "")
-    mark = (
-        error.context_mark if began and "escape" not in str(error.problem) else error.problem_mark
-    )
+    context, problem = error.context or "", error.problem or ""
+    is_unclosed = ("simple key" in context or "quoted" in context) and "escape" not in problem
+    mark = error.context_mark if is_unclosed else error.problem_mark
     origin = Origin("file", path, mark.line + 1, mark.column + 1) if mark else Origin("file", path)
-    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first.
-        return too_deep(origin)
-    problem = " ".join(filter(None, ["invalid YAML:", error.problem, error.context]))
-    return DocumentError(origin, problem, likely_fix(text, origin, _SYNTAX_FIX))
+    if "nesting depth" in problem:  # libyaml looks ahead, and meets its own limit first.
+        return tree.too_deep_error(origin)
+    problem = " ".join(filter(None, ["invalid YAML:", problem, context]))
+    return DocumentError(origin, problem, suggest_fix(text, origin, _SYNTAX_FIX))
 
 
 class _Anchored(NamedTuple):
-    node: Node
+    """An anchored node, and how much each alias of it adds to the document."""
+
+    node: DocumentNode
     values: int
     size: int
     depth: int
 
 
 class _Reader:
-    def __init__(self, path: str, text: str, has_stand_ins: bool) -> None:
-        self._path, self._text, self._has_stand_ins = path, text, has_stand_ins
+    def __init__(self, path: str, text: str, has_substitutes: bool) -> None:
+        self._path, self._text, self._has_substitutes = path, text, has_substitutes
         self._next_event: Any = yaml.CBaseLoader(text).get_event
         self._anchors: dict[str, _Anchored | None] = {}
         self._duplicates: list[Duplicate] = []
@@ -97,7 +92,7 @@ class _Reader:
                 raise self._error(self._origin(start), "Go reads only YAML 1.1", fix)
             self._anchors, self._duplicates = {}, []
             event = self._next_event()
-            root = self._node(event, self._origin(event), ())
+            root = self._read_node(event, self._origin(event), ())
             self._next_event()
             yield Document(root, tuple(self._duplicates))
 
@@ -106,27 +101,26 @@ class _Reader:
         return Origin("file", self._path, mark.line + 1, mark.column + 1)
 
     def _error(self, origin: Origin, problem: str, fix: str) -> DocumentError:
-        return DocumentError(
-            origin, f"invalid YAML: {problem}", likely_fix(self._text, origin, fix)
-        )
+        fix = suggest_fix(self._text, origin, fix)
+        return DocumentError(origin, f"invalid YAML: {problem}", fix)
 
-    def _node(self, event: Any, origin: Origin, path: FieldPath) -> Node:
-        node = self._raw_node(event, origin, path)
+    def _read_node(self, event: Any, origin: Origin, path: FieldPath) -> DocumentNode:
+        node = self._read_raw_node(event, origin, path)
         if type(node.value) is not float:
             return node
         if not math.isfinite(node.value):
             raise self._error(origin, "JSON has no .inf or .nan", "Write a number, or add quotes.")
-        return Node(yaml_scalars.through_json(node.value), origin, node.start, node.end)
+        return DocumentNode(yaml_scalars.round_trip_json(node.value), origin, node.start, node.end)
 
-    def _raw_node(self, event: Any, origin: Origin, path: FieldPath) -> Node:
+    def _read_raw_node(self, event: Any, origin: Origin, path: FieldPath) -> DocumentNode:
         if type(event) is yaml.AliasEvent:
-            return self._alias(str(event.anchor), origin, len(path))
+            return self._expand_alias(str(event.anchor), origin, len(path))
         if event.anchor is None:
-            return self._written(event, origin, path)
+            return self._read_literal(event, origin, path)
         self._anchors[event.anchor] = None
         count, size, deepest, self._deepest = self._count, self._size, self._deepest, len(path)
-        node = self._written(event, origin, path)
-        if self._anchors[event.anchor] is None:  # Else a value inside took the name over.
+        node = self._read_literal(event, origin, path)
+        if self._anchors[event.anchor] is None:  # Otherwise a value inside reused the name.
             depth = self._deepest - len(path)
             self._anchors[event.anchor] = _Anchored(
                 node, self._count - count, self._size - size, depth
@@ -134,45 +128,44 @@ class _Reader:
         self._deepest = max(deepest, self._deepest)
         return node
 
-    def _written(self, event: Any, origin: Origin, path: FieldPath) -> Node:
+    def _read_literal(self, event: Any, origin: Origin, path: FieldPath) -> DocumentNode:
         self._count += 1
+        start, end = event.start_mark.index, event.end_mark.index
         if type(event) is yaml.ScalarEvent:
             self._size += len(event.value) + 1
-            return self._scalar_node(event, origin)
+            return DocumentNode(self._resolve_scalar(event), origin, start, end)
         self._size += 2
-        self._reach(len(path) + 1, origin)
+        self._check_depth(len(path) + 1, origin)
         self._flow_level += bool(event.flow_style)
-        value = self._mapping(path) if type(event) is yaml.MappingStartEvent else self._list(path)
+        is_mapping = type(event) is yaml.MappingStartEvent
+        value = self._read_mapping(path) if is_mapping else self._read_list(path)
         self._flow_level -= bool(event.flow_style)
-        return Node(value, origin, event.start_mark.index)
+        return DocumentNode(value, origin, start)
 
-    def _reach(self, depth: int, origin: Origin) -> None:
+    def _check_depth(self, depth: int, origin: Origin) -> None:
         self._deepest = max(self._deepest, depth)
-        if depth > MAX_DEPTH:
-            raise too_deep(origin)
+        if depth > tree.MAX_DEPTH:
+            raise tree.too_deep_error(origin)
 
-    def _alias(self, name: str, origin: Origin, depth: int) -> Node:
+    def _expand_alias(self, name: str, origin: Origin, depth: int) -> DocumentNode:
         anchored = self._anchors.get(name)
         if anchored is None:
             problem = "is inside its own anchor" if name in self._anchors else "has no anchor"
             fix = "Define the anchor first, or put quotes around a value that starts with `*`."
             raise self._error(origin, f"the alias {problem}", fix)
-        self._reach(depth + anchored.depth, origin)
+        self._check_depth(depth + anchored.depth, origin)
         self._count += anchored.values + 1
         self._size += anchored.size
         self._aliased_count += anchored.values
         self._aliased_size += anchored.size
-        go_gives_up = self._count > 1000 and self._aliased_count > 0.99 * self._count
-        if go_gives_up or self._aliased_size > MAX_BYTES:
+        is_excessive_for_go = self._count > 1000 and self._aliased_count > 0.99 * self._count
+        if is_excessive_for_go or self._aliased_size > tree.MAX_BYTES:
             problem = "aliases repeat too much of this file"
             raise DocumentError(origin, problem, "Write the values out.", "file-limit")
-        return Node(anchored.node.value, origin, anchored.node.start, anchored.node.end)
+        return DocumentNode(anchored.node.value, origin, anchored.node.start, anchored.node.end)
 
-    def _scalar_node(self, event: Any, origin: Origin) -> Node:
-        return Node(self._scalar(event), origin, event.start_mark.index, event.end_mark.index)
-
-    def _scalar(self, event: Any) -> Any:
-        text: str = event.value.translate(_RESTORE) if self._has_stand_ins else event.value
+    def _resolve_scalar(self, event: Any) -> Any:
+        text: str = event.value.translate(_RESTORE) if self._has_substitutes else event.value
         if event.style == '"' and "/" in text:
             written = self._text[event.start_mark.index : event.end_mark.index]
             if _ESCAPED_SLASH.search(written):
@@ -186,22 +179,22 @@ class _Reader:
         try:
             return yaml_scalars.resolve_tagged(event.tag, text)
         except ValueError:
-            problem = "the value is not what its tag says"
+            problem = "the value does not have the type of its tag"
             raise self._error(self._origin(event), problem, "Remove the tag.") from None
 
-    def _list(self, path: FieldPath) -> list[Node]:
-        items: list[Node] = []
+    def _read_list(self, path: FieldPath) -> list[DocumentNode]:
+        items: list[DocumentNode] = []
         while type(event := self._next_event()) is not yaml.SequenceEndEvent:
-            items.append(self._node(event, self._origin(event), (*path, str(len(items)))))
+            items.append(self._read_node(event, self._origin(event), (*path, str(len(items)))))
         return items
 
-    def _mapping(self, path: FieldPath) -> dict[str, Node]:
-        members: dict[str, Node] = {}
+    def _read_mapping(self, path: FieldPath) -> dict[str, DocumentNode]:
+        members: dict[str, DocumentNode] = {}
         merged: set[str] = set()
         while type(event := self._next_event()) is not yaml.MappingEndEvent:
             origin = self._origin(event)
-            key = self._key(event, origin, path)
-            node = self._node(self._next_event(), origin, (*path, key))
+            key = self._read_key(event, origin, path)
+            node = self._read_node(self._next_event(), origin, (*path, key))
             if key == "<<" and _is_merge(event):
                 entries = self._merged_entries(node)
                 merged.update(name for name, _ in entries)
@@ -211,19 +204,19 @@ class _Reader:
                 if earlier := members.get(name):
                     duplicate = Duplicate((*path, name), earlier.origin, origin, name in merged)
                     self._duplicates.append(duplicate)
-                    entry = Node(entry.value, entry.origin, entry.start, entry.end, earlier)
+                    entry = DocumentNode(entry.value, entry.origin, entry.start, entry.end, earlier)
                 members[name] = entry
         return members
 
-    def _key(self, event: Any, origin: Origin, path: FieldPath) -> str:
-        key = self._raw_node(event, origin, (*path, "?")).value
+    def _read_key(self, event: Any, origin: Origin, path: FieldPath) -> str:
+        key = self._read_raw_node(event, origin, (*path, "?")).value
         if type(key) is str:
             return key
         if key is None or isinstance(key, dict | list) or (type(key) is int and key >= 2**63):
             raise self._error(origin, "a key must be a string", "Put quotes around it.")
-        return yaml_scalars.key_text(key)
+        return yaml_scalars.format_key(key)
 
-    def _merged_entries(self, node: Node) -> list[tuple[str, Node]]:
+    def _merged_entries(self, node: DocumentNode) -> list[tuple[str, DocumentNode]]:
         sources = node.value[::-1] if isinstance(node.value, list) else [node]
         if not all(isinstance(source.value, dict) for source in sources):
             fix = "Give it a mapping, an alias of one, or a list of those."

@@ -1,12 +1,11 @@
-"""Which type Go's YAML reader gives to a scalar. It differs from YAML 1.1, 1.2 and PyYAML."""
+"""Gives a scalar the type that Go's YAML reader does, which is neither YAML 1.1's nor 1.2's."""
 
 import base64
 import math
 import re
-import struct
 from typing import Any
 
-from kubedial.engine.scalars import parse_integer
+from kubedial.engine.scalars import parse_integer, round_to_float32
 
 
 def _spellings(value: object, *words: str) -> dict[str, object]:
@@ -29,11 +28,11 @@ _TAGGED_TYPES = {"null": (type(None),), "bool": (bool,), "int": (int,), "float":
 
 
 def resolve_plain(text: str) -> Any:
-    """The value of a scalar that has neither quotes nor a tag."""
+    """Return the value of a scalar that has neither quotes nor a tag."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] == ".":
-        return _finite(text, text) if _FLOAT_AFTER_POINT.fullmatch(text) else text
+        return _float_or_text(text, text) if _FLOAT_AFTER_POINT.fullmatch(text) else text
     if text[0] not in "+-0123456789":
         return text
     digits = text.replace("_", "")
@@ -43,15 +42,15 @@ def resolve_plain(text: str) -> Any:
     except ValueError:
         if binary := _SIGNED_BINARY.fullmatch(digits):
             return int(binary[1], 2)
-        return _finite(digits, text) if _FLOAT.fullmatch(digits) else text
+        return _float_or_text(digits, text) if _FLOAT.fullmatch(digits) else text
 
 
-def _finite(digits: str, text: str) -> float | str:
+def _float_or_text(digits: str, text: str) -> float | str:
     return text if math.isinf(number := float(digits)) else number
 
 
 def resolve_tagged(tag: str, text: str) -> Any:
-    """The value of a scalar with a tag. Raises ValueError if it is not what the tag says."""
+    """Return the value of a scalar with a tag. Raises ValueError if it is not of that type."""
     name = tag.removeprefix(_CORE) if tag.startswith(_CORE) else ""
     if name == "binary":
         return base64.b64decode(re.sub("[\r\n]", "", text), validate=True).decode(errors="replace")
@@ -65,8 +64,8 @@ def resolve_tagged(tag: str, text: str) -> Any:
     return value
 
 
-def through_json(number: float) -> float | int:
-    """Go turns YAML into JSON before it decodes, and prints a whole float without its point."""
+def round_trip_json(number: float) -> float | int:
+    """Return a float as it is after Go's conversion to JSON, which makes a whole one an integer."""
     if not number.is_integer() or abs(number) >= 1e21:
         return number
     mantissa, _, exponent = repr(number).partition("e")
@@ -76,24 +75,18 @@ def through_json(number: float) -> float | int:
     return int(whole + fraction.ljust(int(exponent), "0"))
 
 
-def key_text(key: bool | int | float | str) -> str:
-    """JSON's keys are strings, so `on:` becomes "true" and `0x10:` becomes "16"."""
+def format_key(key: bool | int | float | str) -> str:
+    """Return a key as a JSON string: `on:` becomes "true", and `0x10:` becomes "16"."""
     if isinstance(key, bool):
         return str(key).lower()
     if not isinstance(key, float):
         return str(key)
     if math.isnan(key):
         return ".nan"
-    single = _as_float32(key)
+    single = round_to_float32(key)
     if math.isinf(single):
         return ".inf" if key > 0 else "-.inf"
-    digits = next(n for n in range(1, 10) if _as_float32(float(f"{single:.{n}g}")) == single)
-    shortest = float(f"{single:.{digits}g}")
+    for digits in range(1, 10):
+        if round_to_float32(shortest := float(f"{single:.{digits}g}")) == single:
+            break
     return f"{shortest:.{digits - 1}e}" if abs(shortest) >= 1e6 else f"{shortest:.9g}"
-
-
-def _as_float32(number: float) -> float:
-    try:
-        return float(struct.unpack("<f", struct.pack("<f", number))[0])
-    except OverflowError:
-        return math.copysign(math.inf, number)

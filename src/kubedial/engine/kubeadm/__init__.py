@@ -1,3 +1,3 @@
-"""How kubeadm arrives at the kubelet's --config file: a base, its defaults, patches, the socket."""
+"""Builds the kubelet's --config file as kubeadm does: base, defaults, patches, then the socket."""
 
 PATCH_SUFFIXES = (".yaml", ".json")

@@ -1,52 +1,48 @@
-"""JSON patches (RFC 6902), with the leniencies of kubeadm's library.
+"""Applies JSON patches (RFC 6902) as leniently as kubeadm's library does.
 
-It takes negative indexes, replaces a key that is missing, and tests a missing key equal to null.
+That library accepts negative indexes, replaces a missing key, and treats a missing key as null.
 """
 
 import json
 import re
 from collections.abc import Callable
 
-from kubedial.engine.documents import MAX_DEPTH, DocumentError, Node
-from kubedial.engine.documents.tree import too_deep
-from kubedial.engine.kubeadm.patchfiles import MAX_PATCHES, patch_error, too_many
+from kubedial.engine.documents.tree import MAX_DEPTH, DocumentError, DocumentNode, too_deep_error
+from kubedial.engine.kubeadm.patchfiles import MAX_PATCHES, patch_error, too_many_error
 
-FORM = 'Write a list of operations, such as [{"op": "add", "path": "/maxPods", "value": 50}].'
+_FORMAT_FIX = 'Write a list of operations: [{"op": "add", "path": "/maxPods", "value": 50}].'
 
 _OPERATIONS = ("add", "remove", "replace", "move", "copy", "test")
 _INDEX = re.compile(r"[-+]?[0-9]{1,18}")
+_Change = Callable[[DocumentNode, str], DocumentNode]
 
 
-def operations(patch: Node) -> list[Node]:
+def list_operations(patch: DocumentNode) -> list[DocumentNode]:
     if patch.value is None:
         return []
     if not isinstance(patch.value, list):
-        raise patch_error(patch.origin, "its name says +json, but it is not a list", FORM)
+        raise patch_error(patch.origin, "its name says +json, but it is not a list", _FORMAT_FIX)
     if len(patch.value) > MAX_PATCHES:
-        raise too_many(patch.origin, "operations")
+        raise too_many_error(patch.origin, "operations")
     return patch.value
 
 
-def apply_operation(target: Node, operation: Node) -> Node:
-    """The document afterwards. What the operation left alone is the very same nodes."""
-    return _Operation(operation).apply(target)
-
-
-class _Operation:
-    def __init__(self, node: Node) -> None:
+class Operation:
+    def __init__(self, node: DocumentNode) -> None:
         self._node, self._origin = node, node.origin
-        self._null = Node(None, node.origin)
+        self._null = DocumentNode(None, node.origin)
         self._copied = 0
 
-    def apply(self, root: Node) -> Node:
+    def apply(self, root: DocumentNode) -> DocumentNode:
+        """Return the patched document. Nodes that the operation does not touch are reused."""
         kind, value = self._node.get("op"), self._node.find("value") or self._null
         if kind not in _OPERATIONS:
-            raise self._error(f"op must be one of {', '.join(_OPERATIONS)}", FORM)
+            raise self._error(f"op must be one of {', '.join(_OPERATIONS)}", _FORMAT_FIX)
         is_whole = self._node.get("path") == "" and kind in ("replace", "test")
         path = [] if is_whole else self._pointer("path")
         if kind == "test":
-            if _spelt(self._get(root, path)) != _spelt(value):
-                fix = "It sees none of the kubelet's defaults, and durations spelt as 1m0s."
+            if _to_json(self._get(root, path)) != _to_json(value):
+                fix = "A test sees none of the kubelet's defaults, and sees durations as 1m0s."
                 raise self._error("the test fails", fix)
             return root
         if kind in ("move", "copy"):
@@ -54,7 +50,7 @@ class _Operation:
             value = self._copy(self._get(root, source), len(path))
             root = self._edit(root, source, self._remove) if kind == "move" else root
         elif len(path) + _depth(value) > MAX_DEPTH:
-            raise too_deep(self._origin)
+            raise too_deep_error(self._origin)
         if is_whole:
             return value
         if kind == "remove":
@@ -64,20 +60,20 @@ class _Operation:
     def _pointer(self, member: str) -> list[str]:
         text = self._node.get(member)
         if not isinstance(text, str) or "/" not in text:
-            raise self._error(f"{member} must be a path such as /maxPods", FORM)
-        # Go passes over whatever comes before the first slash.
+            raise self._error(f"{member} must be a path such as /maxPods", _FORMAT_FIX)
+        # Go ignores whatever comes before the first slash.
         return [key.replace("~1", "/").replace("~0", "~") for key in text.split("/")[1:]]
 
-    def _get(self, node: Node, path: list[str]) -> Node:
+    def _get(self, node: DocumentNode, path: list[str]) -> DocumentNode:
         for key in path[:-1]:
             node = self._parent(node, key)
         return self._child(node, path[-1]) if path else node
 
-    def _child(self, node: Node, key: str) -> Node:
+    def _child(self, node: DocumentNode, key: str) -> DocumentNode:
         step = key if isinstance(node.value, dict) else self._index(key, len(node.value))
         return node.find(step) or self._null
 
-    def _parent(self, node: Node, key: str) -> Node:
+    def _parent(self, node: DocumentNode, key: str) -> DocumentNode:
         child = self._child(node, key)
         if not isinstance(child.value, dict | list):
             raise self._error(
@@ -87,59 +83,57 @@ class _Operation:
             )
         return child
 
-    def _edit(self, node: Node, path: list[str], change: Callable[[Node, str], Node]) -> Node:
+    def _edit(self, node: DocumentNode, path: list[str], change: _Change) -> DocumentNode:
         key, *rest = path
         if not rest:
             return change(node, key)
         return self._put(node, key, self._edit(self._parent(node, key), rest, change), False)
 
-    def _put(self, parent: Node, key: str, value: Node, insert: bool) -> Node:
+    def _put(
+        self, parent: DocumentNode, key: str, value: DocumentNode, insert: bool
+    ) -> DocumentNode:
         if isinstance(parent.value, dict):
-            return Node({**parent.value, key: value}, parent.origin)
+            return DocumentNode({**parent.value, key: value}, parent.origin)
         items = list(parent.value)
         if insert:
             items.insert(len(items) if key == "-" else self._index(key, len(items) + 1), value)
         else:
             items[self._index(key, len(items))] = value
-        return Node(items, self._origin)  # A list is one value, and this is its last author.
+        return DocumentNode(items, self._origin)  # A list is one value, which this patch set last.
 
-    def _remove(self, parent: Node, key: str) -> Node:
+    def _remove(self, parent: DocumentNode, key: str) -> DocumentNode:
         if isinstance(parent.value, list):
             index = self._index(key, len(parent.value))
-            return Node([*parent.value[:index], *parent.value[index + 1 :]], self._origin)
+            return DocumentNode([*parent.value[:index], *parent.value[index + 1 :]], self._origin)
         if key not in parent.value:
-            fix = "Drop the operation, or use a merge patch with null, which may find nothing."
+            fix = "Remove the operation, or use null in a merge patch, which allows a missing key."
             raise self._error(f"there is no {key[:80]!r} to remove", fix)
-        return Node({k: v for k, v in parent.value.items() if k != key}, parent.origin)
+        return DocumentNode({k: v for k, v in parent.value.items() if k != key}, parent.origin)
 
     def _index(self, key: str, length: int) -> int:
         if not _INDEX.fullmatch(key) or not -length <= int(key) < length:
             raise self._error(f"the list has no index {key[:80]!r}", "Use `-` to add at the end.")
         return int(key) % length
 
-    def _copy(self, node: Node, depth: int) -> Node:
+    def _copy(self, node: DocumentNode, depth: int) -> DocumentNode:
         self._copied += 1
         if self._copied > MAX_PATCHES:  # Each copy can double the document.
-            raise too_many(self._origin, "values to copy")
+            raise too_many_error(self._origin, "values to copy")
         if depth > MAX_DEPTH:
-            raise too_deep(self._origin)
-        value = node.value
-        if isinstance(value, dict):
-            value = {key: self._copy(member, depth + 1) for key, member in value.items()}
-        elif isinstance(value, list):
-            value = [self._copy(item, depth + 1) for item in value]
-        return Node(value, self._origin)
+            raise too_deep_error(self._origin)
+        value = node.map_children(lambda child: self._copy(child, depth + 1))
+        return DocumentNode(value, self._origin)
 
     def _error(self, problem: str, fix: str) -> DocumentError:
         return patch_error(self._origin, problem, fix)
 
 
-def _spelt(node: Node) -> str:
-    """Python would find true equal to 1."""
+def _to_json(node: DocumentNode) -> str:
+    """Return the value as text for comparing, because in Python `True == 1`."""
     return json.dumps(node.plain(), sort_keys=True)
 
 
-def _depth(node: Node) -> int:
+def _depth(node: DocumentNode) -> int:
     if not isinstance(node.value, dict | list):
         return 0
     children = node.value.values() if isinstance(node.value, dict) else node.value

@@ -1,30 +1,34 @@
-"""The rules. Each module has a `check`, which yields the problems that it finds in a Subject."""
+"""The rules of `validate`. Each module has a `check` function that yields what it finds."""
 
+import functools
 import itertools
+from typing import Literal, NamedTuple
 
+from kubedial.engine import tables
 from kubedial.engine.rules import (
     cgroups,
     checkpoints,
     eviction,
     flags,
     gates,
-    grammars,
     host,
     ignored,
     managers,
     relations,
     reservations,
+    ruinous,
     serving,
-    surprises,
+    string_formats,
     values,
+    warnings,
 )
-from kubedial.engine.rules.subject import Problems, Subject
+from kubedial.engine.rules.config_view import ConfigView, Violations
 
 _CHECKS = (
     gates.check,
     values.check,
     relations.check,
-    grammars.check,
+    string_formats.check,
     flags.check,
     serving.check,
     eviction.check,
@@ -33,14 +37,30 @@ _CHECKS = (
     host.check,
     cgroups.check,
     checkpoints.check,
-    surprises.check,
+    warnings.check,
     ignored.check,
+    ruinous.check,
 )
 
-_MOST_OF_A_KIND = 300
-"""A file can have 100,000 bad entries. Looking for the nearest name to each would take minutes."""
+_MAX_PER_MODULE = 300
+"""A file can have 100,000 bad entries, and finding the nearest name to each would take minutes."""
 
 
-def problems(config: Subject) -> Problems:
+class Rule(NamedTuple):
+    id: str
+    severity: Literal["error", "warning"]
+    """An error is reported as a warning where it depends on something unknown."""
+    summary: str
+
+
+@functools.cache
+def read_catalogue() -> dict[str, Rule]:
+    return {
+        rule_id: Rule(rule_id, "error" if severity == "error" else "warning", summary)
+        for rule_id, severity, summary in tables.rows("rules", 3)
+    }
+
+
+def run_rules(config: ConfigView) -> Violations:
     for check in _CHECKS:
-        yield from itertools.islice(check(config), _MOST_OF_A_KIND)
+        yield from itertools.islice(check(config), _MAX_PER_MODULE)

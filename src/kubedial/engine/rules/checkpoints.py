@@ -1,16 +1,12 @@
-"""Whether the CPU and memory managers would accept the checkpoints that they find at start."""
+"""Checks whether the CPU and memory managers would accept their checkpoints at start."""
 
 import math
 
 import msgspec
 
-from kubedial.engine.rules.managers import cpu_option, reserved_memory
-from kubedial.engine.rules.reservations import (
-    reservation_fields,
-    reserved,
-    reserved_cpus,
-)
-from kubedial.engine.rules.subject import Problem, Problems, Subject
+from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
+from kubedial.engine.rules.managers import has_cpu_option, read_reserved_memory
+from kubedial.engine.rules.reservations import read_reserved_cpus, reservation_fields, sum_reserved
 from kubedial.engine.rules.wording import quote
 from kubedial.engine.scalars import parse_cpu_list
 
@@ -48,25 +44,25 @@ _FIELDS = {
 }
 
 
-def check(config: Subject) -> Problems:
-    for name, reason in stale(config).items():
-        yield Problem(
+def check(config: ConfigView) -> Violations:
+    for name, reason in find_stale(config).items():
+        yield Violation(
             CHECKPOINT_STALE,
             _FIELDS[name],
             f"the checkpoint {name} {reason}",
-            f"Drain the node, stop the kubelet, and delete {name} from its root folder.",
+            f"Drain the node, stop the kubelet, and delete {name} from its root directory.",
         )
 
 
-def stale(config: Subject) -> dict[str, str]:
-    """Why each checkpoint that would be refused would be, by its file's name."""
+def find_stale(config: ConfigView) -> dict[str, str]:
+    """Return why the kubelet would refuse each stale checkpoint, by file name."""
     reasons = {}
-    for name, text, judge in (
-        ("cpu_manager_state", config.host.cpu_manager_state, _judge_cpu),
-        ("memory_manager_state", config.host.memory_manager_state, _judge_memory),
+    for name, text, explain in (
+        ("cpu_manager_state", config.host.cpu_manager_state, _explain_stale_cpu),
+        ("memory_manager_state", config.host.memory_manager_state, _explain_stale_memory),
     ):
         try:
-            reason = judge(config, text) if text else ""
+            reason = explain(config, text) if text else ""
         except (ValueError, RecursionError):
             reason = "is corrupt"
         if reason:
@@ -74,16 +70,16 @@ def stale(config: Subject) -> dict[str, str]:
     return reasons
 
 
-def _other_policy(written: str, wanted: str) -> str:
+def _describe_other_policy(written: str, wanted: str) -> str:
     return f"was written under the policy {quote(written)}, not {quote(wanted)}"
 
 
-def _judge_cpu(config: Subject, text: str) -> str:
+def _explain_stale_cpu(config: ConfigView, text: str) -> str:
     state, policy = msgspec.json.decode(text, type=_CpuState), config["cpuManagerPolicy"]
     if policy not in ("none", "static"):
         return ""
     if state.policy_name != policy:
-        return _other_policy(state.policy_name, policy)
+        return _describe_other_policy(state.policy_name, policy)
     shared = parse_cpu_list(state.default_cpu_set)
     if policy == "none" or not shared:
         return ""
@@ -95,9 +91,9 @@ def _judge_cpu(config: Subject, text: str) -> str:
     }
     online = config.host.cpus
     # Given only an amount, the kubelet picks the CPUs by topology, so only their number is known.
-    named = reserved_cpus(config)
-    count = len(named) or math.ceil(reserved(config, "cpu") or 0)
-    if cpu_option(config, "strict-cpu-reservation"):
+    named = read_reserved_cpus(config)
+    count = len(named) or math.ceil(sum_reserved(config, "cpu") or 0)
+    if has_cpu_option(config, "strict-cpu-reservation"):
         left_out = count
         if named & (shared | pinned):
             return "gives reserved CPUs to pods"
@@ -111,13 +107,13 @@ def _judge_cpu(config: Subject, text: str) -> str:
     return ""
 
 
-def _judge_memory(config: Subject, text: str) -> str:
+def _explain_stale_memory(config: ConfigView, text: str) -> str:
     policy = config["memoryManagerPolicy"]
-    if policy not in ("None", "Static") or not config.gate("MemoryManager"):
+    if policy not in ("None", "Static") or not config.is_gate_on("MemoryManager"):
         return ""
     state = msgspec.json.decode(text, type=_MemoryState)
     if state.policy_name != policy:
-        return _other_policy(state.policy_name, policy)
+        return _describe_other_policy(state.policy_name, policy)
     if policy == "None" or not state.machine_state:
         return ""
     tables = {
@@ -125,7 +121,7 @@ def _judge_memory(config: Subject, text: str) -> str:
         for node, numa in state.machine_state.items()
     }
     wanted = {
-        node: size for node, resource, size in reserved_memory(config) if resource == "memory"
+        node: size for node, resource, size in read_reserved_memory(config) if resource == "memory"
     }
     if any(table.system_reserved != wanted.get(node, 0) for node, table in tables.items()):
         return "was written for another reservedMemory"

@@ -1,16 +1,12 @@
-"""Rules that need to know the host: its size, kernel and files. Each waits for its facts."""
+"""Checks a configuration against the host. A check is skipped if its facts are unknown."""
 
-from fractions import Fraction
+from collections.abc import Mapping
 
-from kubedial.engine.rules.eviction import hard_threshold
-from kubedial.engine.rules.reservations import (
-    reservation_fields,
-    reserved,
-    reserved_cpus,
-)
+from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
+from kubedial.engine.rules.eviction import read_hard_threshold
+from kubedial.engine.rules.reservations import read_reserved_cpus, reservation_fields, sum_reserved
 from kubedial.engine.rules.serving import RUNTIME_ENDPOINTS, socket_path
-from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.wording import in_bytes, quote
+from kubedial.engine.rules.wording import format_bytes, join_words, quote
 
 KERNEL_SETTINGS = {
     "kernel.keys.root_maxbytes": "25000000",
@@ -20,80 +16,81 @@ KERNEL_SETTINGS = {
     "vm.overcommit_memory": "1",
     "vm.panic_on_oom": "0",
 }
-"""What the kubelet sets, or with protectKernelDefaults insists on."""
+"""The sysctls that the kubelet sets, or requires if protectKernelDefaults is on."""
+
+KERNEL_SETTING_DIFFERS = "kernel-setting-differs"
 
 _KEY_PAIR = ("tlsCertFile", "tlsPrivateKeyFile")
 
 
-def check(config: Subject) -> Problems:
-    yield from _cpus(config)
-    yield from _capacity(config)
-    yield from _swap(config)
-    yield from _kernel_settings(config)
-    yield from _files(config)
-    yield from _own_key_pair(config)
-    yield from _kubeconfig(config)
-    yield from _pod_cidrs(config)
+def check(config: ConfigView) -> Violations:
+    yield from _check_cpus(config)
+    yield from _check_capacity(config)
+    yield from _check_swap(config)
+    yield from _check_kernel_settings(config)
+    yield from _check_files(config)
+    yield from _check_own_key_pair(config)
+    yield from _check_kubeconfig(config)
+    yield from _check_pod_cidrs(config)
 
 
-def paths_named(config: Subject) -> dict[str, str]:
-    """The files and sockets that matter at start, by field."""
+def list_paths(config: ConfigView) -> dict[str, str]:
+    """Return the files and sockets that the kubelet needs at start, by field."""
     fields = ("authentication.x509.clientCAFile", *_KEY_PAIR, "resolvConf")
     paths = {name: config[name] for name in fields}
     paths |= {name: socket_path(config[name]) for name in RUNTIME_ENDPOINTS}
     return {name: path for name, path in paths.items() if path}
 
 
-def _cpus(config: Subject) -> Problems:
-    online, named = config.host.cpus, reserved_cpus(config)
+def find_wrong_sysctls(sysctls: Mapping[str, str] | None) -> dict[str, str]:
+    """Return the sysctls that would stop a kubelet with protectKernelDefaults."""
+    known = (sysctls or {}).items()
+    return {name: value for name, value in known if KERNEL_SETTINGS.get(name, value) != value}
+
+
+def _check_cpus(config: ConfigView) -> Violations:
+    online, named = config.host.cpus, read_reserved_cpus(config)
     if not online:
         return
     if offline := named - online:
-        yield Problem(
-            "cpus-offline",
-            ("reservedSystemCPUs",),
-            f"reservedSystemCPUs names CPU {min(offline)}, which this host does not have online",
-            f"Choose from {config.host.online_cpus}.",
-        )
-    cores = reserved(config, "cpu") or 0
+        what = f"names CPU {min(offline)}, which this host does not have online"
+        fix = f"Choose from {config.host.online_cpus}."
+        yield Violation.about("cpus-offline", "reservedSystemCPUs", what, fix)
+    cores = sum_reserved(config, "cpu") or 0
     if not named and cores > len(online):
-        yield Problem(
+        yield Violation(
             "capacity-exceeded",
             reservation_fields("cpu"),
-            f"{_cores(cores)} CPUs are reserved, and this host has {len(online)}",
+            f"{float(min(cores, 10**18)):g} CPUs are reserved, and this host has {len(online)}",
             "Reserve less, and leave some for pods.",
         )
 
 
-def _cores(amount: Fraction | int) -> str:
-    return f"{float(min(amount, 10**18)):g}"
-
-
-def _capacity(config: Subject) -> Problems:
-    storage = config.host.ephemeral_storage_bytes
+def _check_capacity(config: ConfigView) -> Violations:
+    isolated = config["localStorageCapacityIsolation"]
+    storage = config.host.ephemeral_storage_bytes if isolated else None
     for resource, signal, capacity in (
         ("memory", "memory.available", config.host.memory_bytes),
         ("ephemeral-storage", "nodefs.available", storage),
     ):
-        if capacity is None or (
-            resource != "memory" and not config["localStorageCapacityIsolation"]
-        ):
+        if capacity is None:
             continue
-        for_daemons = reserved(config, resource) or 0
-        for_eviction = hard_threshold(config, signal, capacity) or 0
+        for_daemons = sum_reserved(config, resource) or 0
+        for_eviction = read_hard_threshold(config, signal, capacity) or 0
         if for_daemons + for_eviction > capacity:
-            yield Problem(
+            size = f"{capacity // 2**20}Mi"
+            yield Violation(
                 "capacity-exceeded",
                 (*reservation_fields(resource), f"evictionHard.{signal}"),
-                f"reservations of {resource} ({in_bytes(for_daemons)}) and the hard eviction "
-                f"threshold ({in_bytes(for_eviction)}) exceed this host's {capacity // 2**20}Mi",
+                f"reservations of {resource} ({format_bytes(for_daemons)}) and the hard eviction "
+                f"threshold ({format_bytes(for_eviction)}) exceed this host's {size}",
                 "Reserve less, and leave some for pods.",
             )
 
 
-def _swap(config: Subject) -> Problems:
+def _check_swap(config: ConfigView) -> Violations:
     if config.host.swap_on and config["failSwapOn"]:
-        yield Problem(
+        yield Violation(
             "swap-on",
             ("failSwapOn",),
             f"this host has swap on, which {config.show('failSwapOn')} forbids",
@@ -101,55 +98,58 @@ def _swap(config: Subject) -> Problems:
         )
 
 
-def _kernel_settings(config: Subject) -> Problems:
+def _check_kernel_settings(config: ConfigView) -> Violations:
     if not config["protectKernelDefaults"]:
         return
-    for name, wanted in KERNEL_SETTINGS.items():
-        actual = (config.host.sysctls or {}).get(name, wanted)
-        if actual != wanted:
-            yield Problem(
-                "kernel-setting-differs",
-                ("protectKernelDefaults",),
-                f"protectKernelDefaults needs the sysctl {name} to be {wanted}, not {actual}",
-                f"Put {name}={wanted} in /etc/sysctl.d, and run sysctl --system.",
-            )
+    now = find_wrong_sysctls(config.host.sysctls)
+    # A running kubelet has set the live values itself, so they say nothing of the next boot.
+    unmet = find_wrong_sysctls(config.host.boot_sysctls) | now
+    if not unmet:
+        return
+    needs = (
+        f"{name} to be {KERNEL_SETTINGS[name]}, not {value}"
+        + ("" if name in now else " as after the next boot")
+        for name, value in sorted(unmet.items())
+    )
+    lines = join_words((f"{name}={KERNEL_SETTINGS[name]}" for name in sorted(unmet)), "and")
+    what = f"needs the sysctl {'; '.join(needs)}"
+    fix = f"Put {lines} in /etc/sysctl.d/99-kubelet.conf, and run sysctl --system."
+    yield Violation.about(KERNEL_SETTING_DIFFERS, "protectKernelDefaults", what, fix)
 
 
-def _files(config: Subject) -> Problems:
-    for name, path in paths_named(config).items():
-        if not config.is_missing(path) or (name in _KEY_PAIR and _makes_own_pair(config)):
+def _check_files(config: ConfigView) -> Violations:
+    for name, path in list_paths(config).items():
+        if not config.is_missing(path) or (name in _KEY_PAIR and _has_self_signed_pair(config)):
             continue
         message = f"{name} names {quote(path)}, which does not exist on this host"
         if name in RUNTIME_ENDPOINTS:
             fix = "Correct the endpoint, or start the runtime."
-            yield Problem("runtime-socket-missing", (name,), message, fix)
+            yield Violation("runtime-socket-missing", (name,), message, fix)
         elif name == "resolvConf":
             fix = "Name the host's resolver file; pods cannot start without it."
-            yield Problem("resolv-conf-missing", (name,), message, fix)
+            yield Violation("resolv-conf-missing", (name,), message, fix)
         else:
-            yield Problem(
-                "file-missing", (name,), message, "Put the file there, or correct the path."
-            )
+            yield Violation("file-missing", (name,), message, "Put it there, or correct the path.")
 
 
-def _makes_own_pair(config: Subject) -> bool:
+def _has_self_signed_pair(config: ConfigView) -> bool:
     origins = (config.effective.origin(name) for name in _KEY_PAIR)
     return all(origin is None or origin.kind == "default" for origin in origins)
 
 
-def _own_key_pair(config: Subject) -> Problems:
+def _check_own_key_pair(config: ConfigView) -> Violations:
     missing = [config[name] for name in _KEY_PAIR if config.is_missing(config[name])]
-    if len(missing) == 1 and _makes_own_pair(config):
-        yield Problem(
+    if len(missing) == 1 and _has_self_signed_pair(config):
+        yield Violation(
             "tls-pair-incomplete",
             _KEY_PAIR,
-            f"{missing[0]} is missing, while the other half of the kubelet's own pair is there",
-            "Delete the other half, and the kubelet makes a new pair.",
+            f"{missing[0]} is missing, but the other file of the kubelet's self-signed pair exists",
+            "Delete the other file too, and the kubelet creates a new pair.",
         )
 
 
-def _kubeconfig(config: Subject) -> Problems:
-    # Flags that do not name the files are not the kubelet's whole command line.
+def _check_kubeconfig(config: ConfigView) -> Violations:
+    # Without --config or --config-dir, we were probably given only some of the kubelet's flags.
     whole = "config" in config.flags or "config-dir" in config.flags
     if not whole or config.flags.get("kubeconfig") or config.host.paths is None:
         return
@@ -158,16 +158,13 @@ def _kubeconfig(config: Subject) -> Problems:
         ("authorization.mode", "Webhook", "AlwaysAllow"),
     ):
         if config[name] == on:
-            yield Problem(
-                "kubeconfig-missing",
-                (name,),
-                f"{config.show(name)} needs an API server, and the kubelet has no --kubeconfig",
-                f"Pass --kubeconfig or, for a kubelet that runs alone, set it to {off}.",
-            )
+            what = "needs an API server, and the kubelet has no --kubeconfig"
+            fix = f"Pass --kubeconfig or, for a kubelet that runs alone, set it to {off}."
+            yield config.report("kubeconfig-missing", name, what, fix)
 
 
-def pod_addresses(cidr: str) -> int | None:
-    """How many pods a node's range has addresses for. None if it is malformed."""
+def count_pod_addresses(cidr: str) -> int | None:
+    """Return how many pods a node's range has addresses for, or None if it is malformed."""
     network, _, length = cidr.partition("/")
     if not (length.isascii() and length.isdigit() and len(length) <= 3):
         return None
@@ -175,13 +172,10 @@ def pod_addresses(cidr: str) -> int | None:
     return max((1 << max((128 if ":" in network else 32) - int(length), 0)) - 3, 0)
 
 
-def _pod_cidrs(config: Subject) -> Problems:
+def _check_pod_cidrs(config: ConfigView) -> Violations:
     for cidr in config.host.pod_cidrs or ():
-        addresses = pod_addresses(cidr)
+        addresses = count_pod_addresses(cidr)
         if addresses is not None and config["maxPods"] > addresses:
-            yield Problem(
-                "pod-cidr-small",
-                ("maxPods",),
-                f"{config.show('maxPods')} is more than the {addresses} addresses in {cidr}",
-                "Lower it, unless your network plugin takes addresses from elsewhere.",
-            )
+            what = f"is more than the {addresses} addresses in {cidr}"
+            fix = "Lower it, unless your network plugin takes addresses from elsewhere."
+            yield config.report("pod-cidr-small", "maxPods", what, fix)

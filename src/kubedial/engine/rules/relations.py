@@ -1,124 +1,90 @@
-"""Rules between fields that are each valid alone."""
+"""Checks combinations of fields that are each valid alone."""
 
-from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.values import out_of_range
+from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
+from kubedial.engine.rules.values import report_out_of_range
 from kubedial.engine.scalars import SECOND
 
 
-def check(config: Subject) -> Problems:
-    yield from _image_collection(config)
-    yield from _image_pulls(config)
-    yield from _shutdown(config)
-    yield from _system_cgroups(config)
-    yield from _logs(config)
-    yield from _api_rate(config)
-    yield from _file_checks(config)
+def check(config: ConfigView) -> Violations:
+    yield from _check_image_collection(config)
+    yield from _check_image_pulls(config)
+    yield from _check_shutdown(config)
+    yield from _check_system_cgroups(config)
+    yield from _check_logs(config)
+    yield from _check_api_rate(config)
+    yield from _check_static_pod_polling(config)
 
 
-def _image_collection(config: Subject) -> Problems:
+def _check_image_collection(config: ConfigView) -> Violations:
     low, high = "imageGCLowThresholdPercent", "imageGCHighThresholdPercent"
     if config[low] >= config[high]:
-        yield Problem(
-            "image-gc-order",
-            (low, high),
-            f"{config.show(low)} must be below {config.show(high)}",
-            "Set both: collection starts at the high threshold and stops at the low one.",
-        )
+        fix = "Set both: collection starts at the high threshold and stops at the low one."
+        yield config.report("image-gc-order", low, f"must be below {config.show(high)}", fix, high)
     youngest, oldest = "imageMinimumGCAge", "imageMaximumGCAge"
     if 0 < config.duration(oldest) <= config.duration(youngest):
-        yield Problem(
-            "image-gc-order",
-            (oldest, youngest),
-            f"{config.show(oldest)} must be above {config.show(youngest)}",
-            "Raise the maximum age, or lower the minimum.",
-        )
+        what = f"must be above {config.show(youngest)}"
+        fix = "Raise the maximum age, or lower the minimum."
+        yield config.report("image-gc-order", oldest, what, fix, youngest)
 
 
-def _image_pulls(config: Subject) -> Problems:
+def _check_image_pulls(config: ConfigView) -> Violations:
     parallel, serial = "maxParallelImagePulls", "serializeImagePulls"
     if (config[parallel] or 0) > 1 and config[serial]:
-        yield Problem(
-            "setting-requires",
-            (parallel, serial),
-            f"{config.show(parallel)} needs {serial} to be false",
-            f"Set {serial} to false beside it. That is implied only in the --config file.",
-        )
+        what = f"needs {serial} to be false"
+        fix = f"Set {serial} to false too. Only the --config file does that by default."
+        yield config.report("setting-requires", parallel, what, fix, serial)
     allowlist = "preloadedImagesVerificationAllowlist"
     policy, wanted = "imagePullCredentialsVerificationPolicy", "NeverVerifyAllowlistedImages"
     if config[allowlist] and config[policy] not in ("", wanted):
-        yield Problem(
-            "setting-requires",
-            (allowlist, policy),
-            f"{allowlist} does not go with {config.show(policy)}",
-            f"Set the policy to {wanted}, or remove the list.",
-        )
+        what = f"cannot be used with {config.show(policy)}"
+        fix = f"Set the policy to {wanted}, or remove the list."
+        yield Violation.about("setting-requires", allowlist, what, fix, policy)
 
 
-def _shutdown(config: Subject) -> Problems:
+def _check_shutdown(config: ConfigView) -> Violations:
     total, critical = "shutdownGracePeriod", "shutdownGracePeriodCriticalPods"
     by_priority, gate = "shutdownGracePeriodByPodPriority", "GracefulNodeShutdown"
     positive = [name for name in (total, critical) if config.duration(name) > 0]
     if positive and config[by_priority]:
-        yield Problem(
-            "setting-conflict",
-            (by_priority, positive[0]),
-            f"{by_priority} cannot be used together with {positive[0]}",
-            f"Keep either the list, or {total} and {critical}.",
-        )
-    if not config.gate(gate):
+        fix = f"Keep either the list, or {total} and {critical}."
+        yield Violation.conflict(by_priority, positive[0], fix)
+    if not config.is_gate_on(gate):
         return
     # A positive period is fatal with the gate off too, so only the others depend on it.
     on_gate = () if positive else config.gate_fields(gate)
     too_short = [name for name in (total, critical) if 0 != config.duration(name) < SECOND]
     for name in too_short:
-        yield out_of_range(config, name, "either 0s, or 1s or more", *on_gate)
+        yield report_out_of_range(config, name, "either 0s, or 1s or more", *on_gate)
     if not too_short and config.duration(critical) > config.duration(total):
-        yield Problem(
-            "shutdown-order",
-            (critical, total),
-            f"{config.show(critical)} is longer than {config.show(total)}",
-            f"Raise {total}: it is the whole time, and critical pods get the last part of it.",
-        )
+        what = f"is longer than {config.show(total)}"
+        fix = f"Raise {total}: it is the total, and critical pods get the last part of it."
+        yield config.report("shutdown-order", critical, what, fix, total)
 
 
-def _system_cgroups(config: Subject) -> Problems:
-    if config["systemCgroups"] and not config["cgroupRoot"]:
-        yield Problem(
-            "setting-requires",
-            ("systemCgroups", "cgroupRoot"),
-            "systemCgroups needs cgroupRoot, which is not set",
-            'Set cgroupRoot, for example to "/".',
-        )
+def _check_system_cgroups(config: ConfigView) -> Violations:
+    if config["systemCgroups"]:
+        fix = 'Set cgroupRoot, for example to "/".'
+        yield from config.check_needed("systemCgroups", "cgroupRoot", fix)
     if config["systemCgroups"] == "/":
-        yield Problem(
-            "value-not-allowed",
-            ("systemCgroups",),
-            "systemCgroups cannot be the root cgroup",
-            "Name one below it, such as /system.slice, or remove the field.",
-        )
+        what = "cannot be the root cgroup"
+        fix = "Name one below it, such as /system.slice, or remove the field."
+        yield Violation.about("value-not-allowed", "systemCgroups", what, fix)
 
 
-def _logs(config: Subject) -> Problems:
-    if config["enableSystemLogQuery"] and not config["enableSystemLogHandler"]:
-        yield Problem(
-            "setting-requires",
-            ("enableSystemLogQuery", "enableSystemLogHandler"),
-            "enableSystemLogQuery needs enableSystemLogHandler, which is false",
-            "Turn both on, or both off.",
-        )
+def _check_logs(config: ConfigView) -> Violations:
+    if config["enableSystemLogQuery"]:
+        fix = "Turn both on, or both off."
+        yield from config.check_needed("enableSystemLogQuery", "enableSystemLogHandler", fix)
     if config["logging.vmodule"] and config["logging.format"] == "json":
-        yield Problem(
-            "setting-conflict",
-            ("logging.vmodule", "logging.format"),
-            "logging.vmodule works only with the text format",
-            "Remove it, or set logging.format to text.",
-        )
+        what = "works only with the text format"
+        fix = "Remove it, or set logging.format to text."
+        yield Violation.about("setting-conflict", "logging.vmodule", what, fix, "logging.format")
 
 
-def _api_rate(config: Subject) -> Problems:
+def _check_api_rate(config: ConfigView) -> Violations:
     rate, burst = "kubeAPIQPS", "kubeAPIBurst"
     if config[rate] > 0 and config[burst] == 0:
-        yield Problem(
+        yield Violation(
             "setting-requires",
             (burst, rate),
             f"{config.show(rate)} needs {burst} to be above 0",
@@ -126,6 +92,6 @@ def _api_rate(config: Subject) -> Problems:
         )
 
 
-def _file_checks(config: Subject) -> Problems:
+def _check_static_pod_polling(config: ConfigView) -> Violations:
     if config["staticPodPath"] and config.duration("fileCheckFrequency") <= 0:
-        yield out_of_range(config, "fileCheckFrequency", "more than 0s", "staticPodPath")
+        yield report_out_of_range(config, "fileCheckFrequency", "more than 0s", "staticPodPath")

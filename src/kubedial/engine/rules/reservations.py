@@ -1,17 +1,18 @@
-"""Rules on what is kept back from pods, and on how that is enforced."""
+"""Checks the resources that are reserved for daemons, and how the reservations are enforced."""
 
 import re
 from collections import Counter
 from fractions import Fraction
 
-from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.wording import choose, quantity_fix, quote
-from kubedial.engine.scalars import cpus_if_valid, parse_quantity
+from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
+from kubedial.engine.rules.values import report_bad_quantity
+from kubedial.engine.rules.wording import quote, suggest_choice
+from kubedial.engine.scalars import parse_cpu_list_or_empty, parse_quantity
 
 _RESERVATIONS = ("kubeReserved", "systemReserved")
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", "pid")
 
-_CGROUP_OF = {
+_CGROUP_FIELDS = {
     "kube-reserved": "kubeReservedCgroup",
     "system-reserved": "systemReservedCgroup",
     "kube-reserved-compressible": "kubeReservedCgroup",
@@ -20,26 +21,26 @@ _CGROUP_OF = {
 _ENFORCE = "enforceNodeAllocatable"
 
 
-def check(config: Subject) -> Problems:
+def check(config: ConfigView) -> Violations:
     for field in _RESERVATIONS:
-        yield from _resources(config, field)
-    yield from _qos_reserved(config)
-    yield from _reserved_cpus(config)
-    yield from _enforcement_entries(config)
-    yield from _enforcement_needs(config)
+        yield from _check_resources(config, field)
+    yield from _check_qos_reserved(config)
+    yield from _check_reserved_cpus(config)
+    yield from _check_enforcement_entries(config)
+    yield from _check_enforcement_needs(config)
 
 
-def reserved_cpus(config: Subject) -> frozenset[int]:
-    """Empty if `reservedSystemCPUs` is unset or malformed."""
-    return cpus_if_valid(config["reservedSystemCPUs"])
+def read_reserved_cpus(config: ConfigView) -> frozenset[int]:
+    """Return the CPUs of `reservedSystemCPUs`, or none if it is unset or malformed."""
+    return parse_cpu_list_or_empty(config["reservedSystemCPUs"])
 
 
 def reservation_fields(resource: str) -> tuple[str, ...]:
     return tuple(f"{field}.{resource}" for field in _RESERVATIONS)
 
 
-def reserved(config: Subject, resource: str) -> Fraction | None:
-    """kubeReserved and systemReserved together. None if one of them is malformed."""
+def sum_reserved(config: ConfigView, resource: str) -> Fraction | None:
+    """Return kubeReserved plus systemReserved, or None if one of them is malformed."""
     try:
         amounts = [parse_quantity(config[name] or "0") for name in reservation_fields(resource)]
     except ValueError:
@@ -47,101 +48,83 @@ def reserved(config: Subject, resource: str) -> Fraction | None:
     return None if min(amounts) < 0 else sum(amounts, Fraction())
 
 
-def enforced_cgroup_fields(config: Subject) -> list[str]:
-    return sorted({_CGROUP_OF[entry] for entry in config[_ENFORCE] if entry in _CGROUP_OF})
+def enforced_cgroup_fields(config: ConfigView) -> list[str]:
+    return sorted({_CGROUP_FIELDS[entry] for entry in config[_ENFORCE] if entry in _CGROUP_FIELDS})
 
 
-def _resources(config: Subject, field: str) -> Problems:
+def _check_resources(config: ConfigView, field: str) -> Violations:
     for resource, text in config[field].items():
         name = f"{field}.{resource}"
         if resource not in _RESOURCES:
             message = f"{field} cannot reserve {quote(resource)}"
-            yield Problem(
-                "reserved-resource-unknown", (name,), message, choose(resource, _RESOURCES)
-            )
+            fix = suggest_choice(resource, _RESOURCES)
+            yield Violation("reserved-resource-unknown", (name,), message, fix)
             continue
-        if resource == "cpu" and reserved_cpus(config):
-            continue  # The kubelet replaces it unread.
+        if resource == "cpu" and read_reserved_cpus(config):
+            continue  # The kubelet replaces it without reading it.
         try:
             if parse_quantity(text) < 0:
-                message = f"{name} is {quote(text)}, which is negative"
-                yield Problem("quantity-invalid", (name,), message, "Reserve zero or more.")
+                yield Violation.invalid(
+                    "quantity-invalid", name, text, "is negative", "Reserve zero or more."
+                )
         except ValueError:
-            message = f"{name} is {quote(text)}, which is not a quantity"
-            yield Problem("quantity-invalid", (name,), message, quantity_fix(text))
+            yield report_bad_quantity(name, text)
 
 
-def _qos_reserved(config: Subject) -> Problems:
+def _check_qos_reserved(config: ConfigView) -> Violations:
     for resource, text in config["qosReserved"].items():
         name = f"qosReserved.{resource}"
         percentage = re.fullmatch(r"([-+]?)0*([0-9]{1,3})%+", text)
         if resource != "memory":
             message = f"qosReserved cannot reserve {quote(resource)}"
-            yield Problem("reserved-resource-unknown", (name,), message, "Use only memory.")
+            yield Violation("reserved-resource-unknown", (name,), message, "Use only memory.")
         elif not percentage or not 0 <= int(percentage[1] + percentage[2]) <= 100:
-            message = f"{name} is {quote(text)}, which is not a whole percentage from 0 to 100"
-            yield Problem("qos-reserved-invalid", (name,), message, "Write it as 50%.")
+            why = "is not a whole percentage from 0 to 100"
+            yield Violation.invalid("qos-reserved-invalid", name, text, why, "Write it as 50%.")
 
 
-def _reserved_cpus(config: Subject) -> Problems:
+def _check_reserved_cpus(config: ConfigView) -> Violations:
     name = "reservedSystemCPUs"
     if not config[name]:
         return
-    if not reserved_cpus(config):
-        yield Problem(
-            "cpu-list-invalid",
-            (name,),
-            f"{name} is {quote(config[name])}, which is not a list of CPUs",
-            'Give their numbers and rising ranges, without spaces: "0-3,7".',
+    if not read_reserved_cpus(config):
+        fix = 'List numbers and ascending ranges without spaces, as in "0-3,7".'
+        yield Violation.invalid(
+            "cpu-list-invalid", name, config[name], "is not a list of CPUs", fix
         )
     for cgroup in ("kubeReservedCgroup", "systemReservedCgroup"):
         if config[cgroup]:
-            message = f"{name} cannot be used together with {cgroup}"
-            yield Problem("setting-conflict", (name, cgroup), message, "Remove one of them.")
+            yield Violation.conflict(name, cgroup, "Remove one of them.")
 
 
-def _enforcement_entries(config: Subject) -> Problems:
+def _check_enforcement_entries(config: ConfigView) -> Violations:
     counts = Counter(config[_ENFORCE])
-    known = ["pods", *_CGROUP_OF, "none"]
-    if not config.within("1.32-"):
+    known = ["pods", *_CGROUP_FIELDS, "none"]
+    if not config.is_release_in("1.32-"):
         known = [entry for entry in known if not entry.endswith("-compressible")]
     for entry, count in counts.items():
         if entry not in known:
-            message = f"{_ENFORCE} cannot hold {quote(entry)}"
-            yield Problem("value-not-allowed", (_ENFORCE,), message, choose(entry, known))
+            what = f"cannot hold {quote(entry)}"
+            yield Violation.about("value-not-allowed", _ENFORCE, what, suggest_choice(entry, known))
         elif entry == "none" and counts.total() > 1:
-            message = f"{_ENFORCE} has other entries beside none"
-            yield Problem("enforcement-invalid", (_ENFORCE,), message, "Leave none by itself.")
-        elif count > 1 and config.within("1.31-"):
-            message = f"{_ENFORCE} has {entry} more than once"
-            yield Problem("enforcement-invalid", (_ENFORCE,), message, "List it once.")
+            what = "has the entry none together with other entries"
+            yield Violation.about("enforcement-invalid", _ENFORCE, what, "Use none by itself.")
+        elif count > 1 and config.is_release_in("1.31-"):
+            what = f"has {entry} more than once"
+            yield Violation.about("enforcement-invalid", _ENFORCE, what, "List it once.")
         elif f"{entry}-compressible" in counts:
-            message = f"{_ENFORCE} has both {entry} and {entry}-compressible"
-            yield Problem("enforcement-invalid", (_ENFORCE,), message, "Keep one of them.")
+            what = f"has both {entry} and {entry}-compressible"
+            yield Violation.about("enforcement-invalid", _ENFORCE, what, "Keep one of them.")
 
 
-def _enforcement_needs(config: Subject) -> Problems:
+def _check_enforcement_needs(config: ConfigView) -> Violations:
     for cgroup in enforced_cgroup_fields(config):
-        if not config[cgroup]:
-            yield Problem(
-                "setting-requires",
-                (_ENFORCE, cgroup),
-                f"{config.show(_ENFORCE)} needs {cgroup}, which is not set",
-                f"Set {cgroup} to the cgroup that holds those daemons, or drop the entry.",
-            )
+        fix = f"Set {cgroup} to the cgroup that holds those daemons, or drop the entry."
+        yield from config.check_needed(_ENFORCE, cgroup, fix)
         reservation = cgroup.removesuffix("Cgroup")
-        if not config[reservation]:
-            yield Problem(
-                "setting-requires",
-                (_ENFORCE, reservation),
-                f"{config.show(_ENFORCE)} needs {reservation}, which is empty",
-                f"Put the limits to enforce in {reservation}, or drop the entry.",
-            )
-    exempt = {"none"} if config.within("1.31-") else set()
-    if not config["cgroupsPerQOS"] and set(config[_ENFORCE]) - exempt:
-        yield Problem(
-            "setting-requires",
-            (_ENFORCE, "cgroupsPerQOS"),
-            f"{config.show(_ENFORCE)} needs cgroupsPerQOS, which is false",
-            f"Set {_ENFORCE} to {'[none]' if exempt else '[]'}, or turn cgroupsPerQOS on.",
-        )
+        fix = f"Put the limits to enforce in {reservation}, or drop the entry."
+        yield from config.check_needed(_ENFORCE, reservation, fix)
+    exempt = {"none"} if config.is_release_in("1.31-") else set()
+    if set(config[_ENFORCE]) - exempt:
+        fix = f"Set {_ENFORCE} to {'[none]' if exempt else '[]'}, or turn cgroupsPerQOS on."
+        yield from config.check_needed(_ENFORCE, "cgroupsPerQOS", fix)

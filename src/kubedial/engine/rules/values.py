@@ -1,11 +1,12 @@
-"""Rules on one field at a time: ranges, and words from a fixed list."""
+"""Checks one field at a time: its range, or its value against a fixed list."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kubedial.engine.release import Release
-from kubedial.engine.rules.subject import Problem, Problems, Subject
-from kubedial.engine.rules.wording import choose, in_bytes, quantity_fix, quote
+from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
+from kubedial.engine.rules.wording import format_bytes, quote, suggest_choice, suggest_quantity
 from kubedial.engine.scalars import MILLISECOND, MINUTE, SECOND, format_duration, parse_quantity
 
 
@@ -83,113 +84,109 @@ _CHOICES = (
 _IDS_PER_POD_STEP = 65536
 
 
-def check(config: Subject) -> Problems:
-    yield from _ranges(config)
-    yield from _choices(config)
-    yield from _crash_loop_cap(config)
-    yield from _ids_per_pod(config)
-    yield from _throttling_factor(config)
-    yield from _log_size(config)
-    yield from _hidden_metrics(config)
-    if config["runOnce"] and config.within("1.32-"):
-        yield Problem(
-            "value-not-allowed", ("runOnce",), "runOnce is refused from 1.32", "Remove it."
-        )
+def check(config: ConfigView) -> Violations:
+    yield from _check_ranges(config)
+    yield from _check_choices(config)
+    yield from _check_crash_loop_cap(config)
+    yield from _check_ids_per_pod(config)
+    yield from _check_throttling_factor(config)
+    yield from _check_log_size(config)
+    yield from _check_hidden_metrics(config)
+    if config["runOnce"] and config.is_release_in("1.32-"):
+        message = "kubelets from 1.32 on refuse runOnce"
+        yield Violation("value-not-allowed", ("runOnce",), message, "Remove it.")
 
 
-def out_of_range(config: Subject, name: str, allowed: str, *also: str) -> Problem:
-    return Problem(
-        "value-out-of-range",
-        (name, *also),
-        f"{name} is {quote(config[name])}, but must be {allowed}",
-        "Correct it, or remove it to get the default.",
-    )
+def report_out_of_range(config: ConfigView, name: str, allowed: str, *also: str) -> Violation:
+    what = f"is {quote(config[name])}, but must be {allowed}"
+    fix = "Correct it, or remove it to get the default."
+    return Violation.about("value-out-of-range", name, what, fix, *also)
 
 
-def not_allowed(config: Subject, name: str, words: list[str]) -> Problem:
-    message = f"{name} cannot be {quote(config[name])}"
-    return Problem("value-not-allowed", (name,), message, choose(config[name], words))
+def report_bad_quantity(name: str, text: str) -> Violation:
+    fix = suggest_quantity(text)
+    return Violation.invalid("quantity-invalid", name, text, "is not a quantity", fix)
 
 
-def _ranges(config: Subject) -> Problems:
+def report_not_allowed(config: ConfigView, name: str, words: list[str]) -> Violation:
+    what = f"cannot be {quote(config[name])}"
+    return Violation.about("value-not-allowed", name, what, suggest_choice(config[name], words))
+
+
+def _check_ranges(config: ConfigView) -> Violations:
     for limits in _NUMBERS:
-        if _outside(config, limits, config[limits.field]):
-            allowed = f"{limits.lowest} or more"
-            if limits.highest is not None:
-                allowed = f"between {limits.lowest} and {limits.highest}"
-            yield out_of_range(config, limits.field, allowed)
+        yield from _check_range(config, limits, config[limits.field], str)
     for limits in _DURATIONS:
-        if _outside(config, limits, config.duration(limits.field)):
-            lowest = format_duration(limits.lowest)
-            allowed = "more than 0s" if limits.lowest == 1 else f"{lowest} or more"
-            if limits.highest is not None:
-                allowed = f"between {lowest} and {format_duration(limits.highest)}"
-            yield out_of_range(config, limits.field, allowed)
+        yield from _check_range(config, limits, config.duration(limits.field), format_duration)
 
 
-def _outside(config: Subject, limits: _Range, value: int | None) -> bool:
-    if value is None or limits.lowest <= value <= (limits.highest or value):
-        return False
-    return config[limits.field] is not None and config.within(limits.releases)
+def _check_range(
+    config: ConfigView, limits: _Range, value: int | None, show: Callable[[int], str]
+) -> Violations:
+    field, lowest, highest, releases = limits
+    if value is None or lowest <= value <= (highest or value):
+        return
+    if config[field] is not None and config.is_release_in(releases):
+        allowed = "more than 0s" if show(lowest) == "1ns" else f"{show(lowest)} or more"
+        if highest is not None:
+            allowed = f"between {show(lowest)} and {show(highest)}"
+        yield report_out_of_range(config, field, allowed)
 
 
-def _choices(config: Subject) -> Problems:
+def _check_choices(config: ConfigView) -> Violations:
     for choice in _CHOICES:
         value, words = config[choice.field], choice.words.split()
         if value is None or value in words or (value == "" and choice.may_be_empty):
             continue
-        if config.within(choice.releases):
-            yield not_allowed(config, choice.field, words)
+        if config.is_release_in(choice.releases):
+            yield report_not_allowed(config, choice.field, words)
 
 
-def _crash_loop_cap(config: Subject) -> Problems:
+def _check_crash_loop_cap(config: ConfigView) -> Violations:
     name = "crashLoopBackOff.maxContainerRestartPeriod"
     # The kubelet compares whole milliseconds.
     if config[name] is not None and not SECOND <= config.duration(name) < 5 * MINUTE + MILLISECOND:
-        yield out_of_range(config, name, "between 1s and 5m")
+        yield report_out_of_range(config, name, "between 1s and 5m")
 
 
-def _ids_per_pod(config: Subject) -> Problems:
+def _check_ids_per_pod(config: ConfigView) -> Violations:
     name, gate = "userNamespaces.idsPerPod", "UserNamespacesSupport"
     count = config[name]
     if count is not None and (count % _IDS_PER_POD_STEP or not 0 < count < 2**32):
-        yield out_of_range(config, name, f"a positive multiple of {_IDS_PER_POD_STEP} below 2^32")
-    elif config.gate(gate) and config.within("1.30-"):
-        each = count if count and config.within("1.35-") else _IDS_PER_POD_STEP
+        allowed = f"a positive multiple of {_IDS_PER_POD_STEP} below 2^32"
+        yield report_out_of_range(config, name, allowed)
+    elif config.is_gate_on(gate) and config.is_release_in("1.30-"):
+        each = count if count and config.is_release_in("1.35-") else _IDS_PER_POD_STEP
         # The first range is the host's.
         if config["maxPods"] > (most := (2**32 - each) // each):
-            yield Problem(
-                "setting-conflict",
-                ("maxPods", name, *config.gate_fields(gate)),
-                f"{config.show('maxPods')} is more than the {most} pods that can have {each} "
-                "user IDs each",
-                f"Lower maxPods{f' or {name}' if each == count else ''}.",
-            )
+            what = f"is more than the {most} pods that can have {each} user IDs each"
+            fix = f"Lower maxPods or {name}." if each == count else "Lower maxPods."
+            also = (name, *config.gate_fields(gate))
+            yield config.report("setting-conflict", "maxPods", what, fix, *also)
 
 
-def _throttling_factor(config: Subject) -> Problems:
+def _check_throttling_factor(config: ConfigView) -> Violations:
     factor = config["memoryThrottlingFactor"]
     if factor is not None and not 0 < factor <= 1:
-        yield out_of_range(config, "memoryThrottlingFactor", "above 0 and at most 1")
+        yield report_out_of_range(config, "memoryThrottlingFactor", "above 0 and at most 1")
 
 
-def _log_size(config: Subject) -> Problems:
+def _check_log_size(config: ConfigView) -> Violations:
     name = "containerLogMaxSize"
     text = config[name]
     try:
         size = parse_quantity(text)
     except ValueError:
-        message = f"{name} is {quote(text)}, which is not a quantity"
-        yield Problem("quantity-invalid", (name,), message, quantity_fix(text))
+        yield report_bad_quantity(name, text)
         return
-    if abs(size) >= 2**63 or not _stays_integer(text):
-        message = f"{name} is {quote(text)}, which the kubelet cannot read as a whole number"
-        example = in_bytes(size) if 1024 <= size < 2**40 else "50Mi"
-        yield Problem("quantity-invalid", (name,), message, f"Write it as {example}.")
+    if abs(size) >= 2**63 or not _is_go_integer(text):
+        why = "the kubelet cannot read as a whole number"
+        example = format_bytes(size) if 1024 <= size < 2**40 else "50Mi"
+        yield Violation.invalid("quantity-invalid", name, text, why, f"Write it as {example}.")
 
 
-def _stays_integer(quantity: str) -> bool:
-    """Go goes by the spelling: `1536Mi` and `1.5G` are integers to it, but `1.5Gi` is not."""
+def _is_go_integer(quantity: str) -> bool:
+    """Return True if Go reads this as an integer: it does `1536Mi` and `1.5G`, but not `1.5Gi`."""
     match = re.fullmatch(r"[-+]?0*([0-9]*)\.?([0-9]*)(.*)", quantity)
     assert match
     whole, fraction, suffix = match[1] or "0", match[2], match[3]
@@ -198,13 +195,10 @@ def _stays_integer(quantity: str) -> bool:
     return len(whole + fraction) <= 18 and parse_quantity(f"1{suffix}") >= 10 ** len(fraction)
 
 
-def _hidden_metrics(config: Subject) -> Problems:
+def _check_hidden_metrics(config: ConfigView) -> Violations:
     name, release = "showHiddenMetricsForVersion", config.effective.release
     previous = str(Release(release.major, release.minor - 1))
     if config[name] not in ("", previous):
-        yield Problem(
-            "value-not-allowed",
-            (name,),
-            f"{name} is {quote(config[name])}, but kubelet {release} takes only {quote(previous)}",
-            "Name the release before the kubelet's own, or remove the field.",
-        )
+        what = f"is {quote(config[name])}, but kubelet {release} takes only {quote(previous)}"
+        fix = "Name the release before the kubelet's own, or remove the field."
+        yield Violation.about("value-not-allowed", name, what, fix)

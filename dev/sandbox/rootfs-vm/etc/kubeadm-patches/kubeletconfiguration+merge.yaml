@@ -1,0 +1,5 @@
+# Back to what kubeadm gives a node by default.
+cgroupDriver: systemd
+evictionHard: null
+failSwapOn: null
+imageGCHighThresholdPercent: null

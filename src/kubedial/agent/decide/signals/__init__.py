@@ -1,0 +1,1 @@
+"""The health signals that a trial checks, and the symptoms that they report."""

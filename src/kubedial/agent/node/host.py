@@ -1,0 +1,239 @@
+"""Observes the real node, and makes the agent's changes to it."""
+
+import contextlib
+import logging
+import os
+import shlex
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from kubedial.agent.decide.observation import Observation, Probes, Runtime
+from kubedial.agent.decide.state import compute_digest, digest_other_layers
+from kubedial.agent.node.cgroup_limits import CgroupLimits
+from kubedial.agent.node.kubelet import reset_marker
+from kubedial.agent.node.kubelet.local_config import digest_local_config
+from kubedial.agent.node.kubelet.probes import get_root_dir, probe
+from kubedial.agent.node.kubelet.process import ProcessTracker
+from kubedial.agent.node.pods.cri import ask_cgroup_driver, get_endpoint, observe_runtime
+from kubedial.agent.node.units import config_dir_flag, fallback, kubelet_service
+from kubedial.agent.node.units.systemd import read_mount_time
+from kubedial.agent.storage import atomic_files
+from kubedial.agent.storage.staging import DropInFiles
+from kubedial.engine.change.dropin import Values, drop_in_path
+from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
+from kubedial.engine.change.policy import POLICY_FILE, Policy
+from kubedial.engine.effective import Effective
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.validation import find_stale_checkpoints, list_named_cgroups, list_named_paths
+from kubedial.errors import KubedialError
+from kubedial.sources.facts import read_facts
+from kubedial.sources.files import file_stamp, read_file
+from kubedial.sources.policy import read_policy
+from kubedial.sources.units import Unit
+
+log = logging.getLogger(__name__)
+
+_START_TIME_FIELD = 19  # In /proc/PID/stat, counted from after the name.
+
+
+class Host:
+    """The node. Its attributes are as of the latest `refresh` or `observe`."""
+
+    unit: Unit
+    on_disk: KubeletInputs
+    """What the kubelet's next start will load."""
+    running: KubeletProcess | None
+    """The kubelet that is running, if one is."""
+    policy: Policy
+
+    def __init__(self, on_restart: Callable[[], None] = lambda: None) -> None:
+        self._on_restart = on_restart
+        self._tracker = ProcessTracker()
+        self._service = kubelet_service.ServiceObserver()
+        self._boot_id = _read_boot_id()
+        self.limits = CgroupLimits()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read the node again. Raises KubedialError without a kubelet, OSError without systemd."""
+        self.unit = kubelet_service.show()
+        self.running = self._tracker.find_running(self.unit)
+        self.on_disk = self._tracker.read_next_inputs(self.unit)
+        self.policy = read_policy()
+        unit, on_disk, command = self.unit, self.on_disk, self.unit.written_command()
+        self._watched = (
+            *(*on_disk.paths(), on_disk.program, on_disk.kubeconfig),
+            *(POLICY_FILE, str(Path(POLICY_FILE).parent)),
+            *(*unit.environment_files, *unit.definition_files, command.program if command else ""),
+        )
+
+    @property
+    def config(self) -> Effective:
+        """The configuration of the kubelet that runs, or else of the next one."""
+        return (self.running.inputs if self.running else self.on_disk).config
+
+    @property
+    def drop_in_path(self) -> Path:
+        return Path(drop_in_path(self.on_disk.layers))
+
+    @property
+    def drop_in_files(self) -> DropInFiles:
+        return DropInFiles(self.drop_in_path)
+
+    @property
+    def root_dir(self) -> Path:
+        return Path(get_root_dir(self.config))
+
+    def fingerprint(self) -> object:
+        """Return a cheap value that changes with the kubelet's process and with its files."""
+        return os.access(f"/proc/{self._tracker.pid}", os.F_OK), [*map(file_stamp, self._watched)]
+
+    def observe(self, last_known_good: str | None = None) -> Observation:
+        """Return all that the node itself shows. `last_known_good` is that drop-in's text."""
+        fallback_ran = fallback.has_run()  # First, so that we also see all that it has changed.
+        self.refresh()
+        now, date = time.monotonic(), datetime.now(UTC)
+        kubelet = self._service.observe(self.unit, self.config)
+        run, on_disk = self.running, self.on_disk
+        crashed = kubelet.phase == "crashed"
+        # Not from the layers: the file is ours to keep even if the kubelet has lost its flag.
+        drop_in = read_file(str(self.drop_in_path)).content.decode(errors="replace")
+        ours_edited = run is not None and str(self.drop_in_path) in run.edited_since
+        credentials = file_stamp(on_disk.kubeconfig)
+        probes = probe(self.config) if run else Probes(finished_starting=False)
+        root, boot_id = self.root_dir, self._boot_id
+        return Observation(
+            now=now,
+            date=date,
+            boot_id=boot_id,
+            kubelet=kubelet,
+            release=on_disk.release,
+            kubeconfig_digest=compute_digest(credentials) if credentials else "",
+            has_reset_marker=(root / reset_marker.NAME).exists(),
+            marker_place_recorded=reset_marker.is_place_recorded(root, boot_id),
+            awaits_mount=not probes.finished_starting and reset_marker.awaits_mount(root, boot_id),
+            mounted_at=read_mount_time(reset_marker.find_mount_point(root)) if crashed else 0,
+            binary_digest=compute_digest(on_disk.version, file_stamp(on_disk.program)),
+            other_layers_digest=digest_other_layers(on_disk),
+            local_config=digest_local_config(on_disk),
+            policy_digest=compute_digest(self.policy),
+            drop_in=drop_in,
+            loaded_drop_in=run.inputs.drop_in if run and not ours_edited else None,
+            stale_checkpoints=find_stale_checkpoints(self.config, self.facts()) if crashed else (),
+            fallback_ran=fallback_ran,
+            probes=probes,
+            runtime=self._observe_runtime(last_known_good),
+        )
+
+    def facts(self, *candidates: Effective) -> HostFacts:
+        """Return facts about the host, and the files and cgroups that any configuration names."""
+        configs = (self.config, *candidates)
+        facts = read_facts(
+            {path for config in configs for path in list_named_paths(config)},
+            {name for config in configs for name in list_named_cgroups(config)},
+            get_root_dir(self.config),
+            self._tracker.pid or None,
+        )
+        driver = ask_cgroup_driver(get_endpoint(configs[-1]))
+        return msgspec.structs.replace(
+            facts, runtime_cgroup_driver=driver.name, runtime_reports_cgroup_driver=driver.reported
+        )
+
+    def stage(self, drop_in: str, fallback: str) -> None:
+        self.drop_in_files.stage(drop_in, fallback)
+
+    def arm_fallback(self, tried: Values, good: Values, set_aside: tuple[str, ...]) -> None:
+        """Have systemd go back from `tried` to `good`, which is staged, if the agent stops."""
+        before, after = self.on_disk.loaded_with(good), self.on_disk.loaded_with(tried)
+        self.limits.record(self.config, before, after)
+        target = self.drop_in_path
+        if good:
+            commands = [_build_move_command(self.drop_in_files.staged_fallback, target)]
+        else:
+            commands = [shlex.join(["rm", "-f", str(target)])]
+            if config_dir_flag.is_on_only_for_us():
+                commands.append(shlex.join(["rm", "-f", str(config_dir_flag.FILE)]))
+        commands.append(shlex.join(["sync", str(target.parent)]))
+        commands += (_build_move_command(*self._locate_checkpoint(name)) for name in set_aside)
+        fallback.arm(fallback.build_script(commands, self.limits.build_commands(after, before)))
+
+    def put(self, drop_in: str) -> None:
+        """Make this text our drop-in. The flag comes first, so that no start can miss the file."""
+        if drop_in:
+            config_dir_flag.turn_on(self.unit)
+        self.drop_in_files.put(drop_in)
+
+    def unstage(self) -> None:
+        self.drop_in_files.unstage()
+        config_dir_flag.reconcile(self.unit)
+
+    def mark(self) -> None:
+        reset_marker.write(self.root_dir, self._boot_id)
+
+    def clean_up(self) -> None:
+        """Remove the staged files, the marker and old checkpoints, and release cgroup limits."""
+        self.refresh()
+        self.unstage()
+        if self.running:
+            self.limits.release(self.config)
+        for file in (self.root_dir / reset_marker.NAME, *self.root_dir.glob("*_state.kubedial")):
+            atomic_files.remove(file)
+
+    def restart(self, set_aside: tuple[str, ...]) -> None:
+        """Set these checkpoints of the kubelet aside and restart it, unless it was stopped."""
+        for name in set_aside:
+            with contextlib.suppress(FileNotFoundError):
+                atomic_files.move(*self._locate_checkpoint(name))
+        config_dir_flag.reconcile(self.unit)
+        try:
+            self._restore_limits()
+        except OSError as error:  # The restart matters more.
+            log.warning("cannot restore the cgroups' limits", extra={"error": str(error)})
+        kubelet_service.restart(self.unit)
+        self._on_restart()
+
+    def _locate_checkpoint(self, name: str) -> tuple[Path, Path]:
+        """Return the path of a checkpoint of the kubelet, and where it is set aside."""
+        return self.root_dir / name, self.root_dir / f"{name}.kubedial"
+
+    def _restore_limits(self) -> None:
+        if not (self.limits.recorded or self.limits.find_enforced(self.config)):
+            return
+        drop_in = atomic_files.read_text(self.drop_in_path) if self.on_disk.layers.drop_ins else ""
+        upcoming = self.on_disk.with_drop_in(drop_in).config
+        with contextlib.suppress(OSError):  # A full disk must not prevent the restore.
+            self.limits.record(self.config, upcoming)
+        self.limits.restore(self.config, upcoming)
+
+    def _observe_runtime(self, last_known_good: str | None) -> Runtime:
+        endpoint = get_endpoint(self.config)
+        runtime = observe_runtime(endpoint)
+        if runtime.problem and last_known_good is not None:
+            # A change that names a wrong socket is not an outage of the runtime.
+            known_good = get_endpoint(self.on_disk.with_drop_in(last_known_good).config)
+            return runtime if known_good == endpoint else observe_runtime(known_good)
+        return runtime
+
+
+def _build_move_command(source: Path, target: Path) -> str:
+    return f"[ ! -e {shlex.quote(str(source))} ] || {shlex.join(['mv', str(source), str(target)])}"
+
+
+def open_host(on_restart: Callable[[], None] = lambda: None) -> Host:
+    try:
+        return Host(on_restart)
+    except OSError as error:
+        raise KubedialError(
+            f"no kubelet was found, because systemd cannot be asked: {error.strerror or error}",
+            "Run this on a node whose kubelet is a systemd service.",
+        ) from None
+
+
+def _read_boot_id() -> str:
+    """Return the kernel's boot ID, and init's start time for a node that is a container."""
+    init_started = Path("/proc/1/stat").read_text().rpartition(")")[2].split()[_START_TIME_FIELD]
+    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {init_started}"

@@ -1,0 +1,1 @@
+"""Inspects the kubelet: its process, its files, its endpoints and its log."""

@@ -1,0 +1,1 @@
+"""Inspects the node's pods through the container runtime and the kernel."""

@@ -1,0 +1,1 @@
+"""Works with systemd: the kubelet's unit, kubedial's own units, and the fallback."""

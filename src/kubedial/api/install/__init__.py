@@ -1,0 +1,1 @@
+"""The objects that `kubedial manifests` installs: CRDs, RBAC, policies and workloads."""

@@ -1,0 +1,73 @@
+"""Finds what an upgrade does to a node: kubeadm rewrites its file, and a new kubelet reads it."""
+
+from collections.abc import Iterator, Mapping
+
+from kubedial.audit.nodes import OWN_ADDRESS, OWN_NAME
+from kubedial.audit.results import Concern
+from kubedial.audit.settings import Settings, find_differences, list_defaults, normalize
+from kubedial.engine.effective import Effective
+from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.findings import Origin
+from kubedial.engine.layers import Layers
+from kubedial.engine.release import Release
+from kubedial.fleet.model.configz_layers import infer_layers
+from kubedial.fleet.model.upgrades import describe_value, predict_upgrade
+
+# Unless its ConfigMap sets these, kubeadm or the kubelet chooses them on each node.
+_PER_NODE = ("resolvConf", "tlsCertFile", "tlsPrivateKeyFile", "cgroupDriver")
+_NEVER_SHARED = ("containerRuntimeEndpoint", "providerID", "registerWithTaints")
+
+
+def check_against_kubeadm(
+    node: Settings, kubeadm: Settings, origins: Mapping[str, Origin], config_path: str
+) -> Iterator[Concern]:
+    """Yield the values that kubeadm would reset. `origins` has those that an agent reported."""
+    for each in find_differences(kubeadm, node):
+        field, origin, value = each.field, origins.get(each.field), describe_value(each.after)
+        is_per_node = field in _PER_NODE and field not in kubeadm.values
+        if is_per_node or field in _NEVER_SHARED or OWN_ADDRESS in value or OWN_NAME in value:
+            continue
+        if origin and origin.kind != "default" and origin.source != config_path:
+            continue  # kubeadm leaves flags and drop-ins alone.
+        unless = "a patch" if origin else "a flag, drop-in or patch"
+        yield Concern(
+            rule="kubeadm-differs",
+            field=field,
+            message=f"{field} is {value}, but {describe_value(each.before)} in kubeadm's ConfigMap",
+            fix=f"`kubeadm upgrade` will reset it, unless {unless} sets it. "
+            "To keep it, put it in a KubeletProfile or in the ConfigMap.",
+        )
+
+
+def check_against_release(
+    running: Effective, node: Settings, on_disk: Layers | None, target: Release
+) -> Iterator[Concern]:
+    """Yield what `target` would refuse, ignore or give another default."""
+    if target <= running.release:
+        return
+    layers = on_disk or infer_layers(running.values, running.release)
+    # Old errors do not count: the kubelet is running, so they come from our own placeholders.
+    findings, _, changes = predict_upgrade(layers, running.release, layers, target)
+    for each in findings:
+        fatal = each.severity == "error"
+        if fatal or each.rule == "field-not-in-release":
+            yield Concern(
+                rule="release-refuses" if fatal else "release-ignores",
+                severity=each.severity,
+                field=format_path(each.field),
+                message=(f"kubelet {target} would not start: " if fatal else "") + each.message,
+                fix=each.fix,
+            )
+    # Every release turns on dozens of gates, which would bury the other findings.
+    for change in (each for each in changes if each.field[0] != "featureGates"):
+        field = format_path(change.field)
+        if field not in list_defaults(target) or field in node.values:
+            continue
+        if normalize(field, now := node.get(field)) != normalize(field, change.after):
+            yield Concern(
+                rule="release-changes-default",
+                field=field,
+                message=f"{field} goes from {describe_value(now)} to "
+                f"{describe_value(change.after)}, the default of kubelet {target}",
+                fix="If these nodes need the present value, set it in a profile or a file.",
+            )

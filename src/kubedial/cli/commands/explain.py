@@ -1,0 +1,168 @@
+"""`kubedial explain`: where each value came from."""
+
+import os
+import textwrap
+from itertools import zip_longest
+
+import click
+
+from kubedial.cli import options
+from kubedial.cli.inputs.layer_options import InputCommand, input_options, node_options
+from kubedial.cli.inputs.layers import InputOptions
+from kubedial.cli.inputs.loading import load_input
+from kubedial.cli.output.tables import NEEDS, format_value, print_table
+from kubedial.cli.output.terminal import colourize, dim, escape, measure_terminal, print_data
+from kubedial.engine.effective import Setting
+from kubedial.engine.explanation import Description, Explanation, Value, describe, explain
+from kubedial.engine.fieldpaths import parse_path
+from kubedial.engine.layers import Layers
+from kubedial.engine.schema import Schema, schema_for
+from kubedial.errors import UsageError
+
+_TEXT_WIDTH = 88
+
+
+@click.command("explain", cls=InputCommand)
+@click.argument("arguments", nargs=-1, metavar="[FIELD] [FILE]")
+@input_options
+@node_options
+@options.output("text", "json", "yaml")
+def command(inputs: InputOptions, arguments: tuple[str, ...], output: str) -> None:
+    """Show which file, flag or default set each value, and what it overrode.
+
+    With a FIELD, also show its type, default and flag, and what changing it on a live node needs.
+    FILE is anything with a kubelet configuration in it, or - for standard input.
+
+    \b
+    Examples:
+      kubedial explain --config config.yaml --config-dir conf.d
+      kubedial explain evictionHard.memory.available config.yaml
+      kubedial explain cpuManagerPolicy
+      kubedial explain maxPods --node worker-7
+    """
+    schema = schema_for(inputs.release)
+    field, file = _parse_arguments(arguments, schema)
+    path = parse_path(field) if field else ()
+    if path and file is None and inputs == InputOptions(release=inputs.release):
+        description = describe(schema, path)
+        if output == "text":
+            _print_description(description, str(schema.release))
+        else:
+            print_data({"release": str(inputs.release), "field": description}, output)
+        return
+    source = inputs.read_one(file)
+    explanation = explain(source.layers, load_input(source), path)
+    if output == "text":
+        _print_explanation(explanation, source.layers)
+    else:
+        print_data(explanation, output)
+
+
+def _parse_arguments(arguments: tuple[str, ...], schema: Schema) -> tuple[str | None, str | None]:
+    """Return the field and the file. They may come in either order, as they rarely look alike."""
+
+    def is_file(argument: str) -> bool:
+        if argument.endswith((".yaml", ".yml", ".json", ".conf")):
+            return True
+        is_path = argument == "-" or "/" in argument or os.path.lexists(argument)
+        return is_path and not schema.field(parse_path(argument))
+
+    files = [argument for argument in arguments if is_file(argument)]
+    fields = [argument for argument in arguments if argument not in files]
+    if len(files) > 1 or len(fields) > 1:
+        given = f"files: {', '.join(files)}" if len(files) > 1 else f"fields: {', '.join(fields)}"
+        fix = "Pass drop-ins with --config-dir, and leave the field out to see them all."
+        raise UsageError(f"explain takes one field and one file, but got these {given}", fix)
+    return next(iter(fields), None), next(iter(files), None)
+
+
+def _print_explanation(explanation: Explanation, layers: Layers) -> None:
+    if explanation.field:
+        _print_description(explanation.field, explanation.release)
+        click.echo()
+    _print_heading(f"Layers of kubelet {explanation.release}, lowest first")
+    names = ["defaults", *explanation.files, *(["flags"] if layers.flags else [])]
+    print_table([(dim(str(n)), escape(name)) for n, name in enumerate(names, 1)], "  ")
+    if explanation.skipped:
+        _print_heading("\nSkipped")
+        print_table([(escape(s.path), dim(s.reason)) for s in explanation.skipped], "  ")
+
+    if explanation.field:
+        _print_values("Value", list(explanation.values))
+        if not explanation.values:
+            click.echo("\nNo layer sets it.")
+        return
+    values = [_drop_noise(value) for value in explanation.values]
+    _print_values("Set by a file or flag", [value for value in values if _was_set(value)])
+    _print_values("Left at the default", [value for value in values if not _was_set(value)])
+    if zeros := sum(map(_was_set, explanation.values)) - sum(map(_was_set, values)):
+        click.echo(dim(f"  A file sets {zeros} of these to zero, which selects the default."))
+    if explanation.flags:
+        _print_heading("\nFlags that have no field")
+        rows = [(name, format_value(value)) for name, value in explanation.flags.items()]
+        print_table(rows, "  ")
+
+
+def _drop_noise(value: Value) -> Value:
+    """Return the value without the earlier settings that tell an operator nothing.
+
+    These are a default that a layer merely restates, and a zero that stands for the default, as
+    kubeadm writes `syncFrequency: 0s`. A zero that resets another layer's value is kept.
+    """
+    settings = [Setting(value.value, value.origin), *value.overrides]
+    overrides: list[Setting] = []
+    for position, setting in reversed(list(enumerate(value.overrides, 1))):
+        if setting.origin.kind == "default":
+            is_noise = setting.value == settings[position - 1].value
+        else:
+            is_first = all(each.origin.kind == "default" for each in overrides)
+            is_defaulted = any(each.origin.kind == "default" for each in settings[:position])
+            is_noise = setting.value in (None, 0, "", "0s") and is_first and is_defaulted
+        if not is_noise:
+            overrides.insert(0, setting)
+    return Value(value.field, value.value, value.origin, tuple(overrides))
+
+
+def _was_set(value: Value) -> bool:
+    origins = [value.origin, *(setting.origin for setting in value.overrides)]
+    return any(origin.kind != "default" for origin in origins)
+
+
+def _print_values(title: str, values: list[Value]) -> None:
+    rows = []
+    for value in values:
+        origin = escape(str(value.origin))
+        place = dim(origin) if value.origin.kind == "default" else colourize(origin, fg="cyan")
+        rows.append((escape(value.field), colourize(format_value(value.value), bold=True), place))
+        rows += [
+            (dim("  overrides"), dim(format_value(setting.value)), dim(escape(str(setting.origin))))
+            for setting in value.overrides
+        ]
+    if rows:
+        _print_heading(f"\n{title}")
+        print_table(rows, "  ")
+
+
+def _print_description(field: Description, release: str) -> None:
+    default = field.default_note or "none"
+    if field.default is not None:
+        note = f" ({field.default_note})" if field.default_note else ""
+        default = format_value(field.default) + note
+    _print_heading(f"{escape(field.name)} in kubelet {release}")
+    rows = [
+        ("Type", field.type),
+        *zip_longest(["Default"], _wrap(default), fillvalue=""),
+        ("Flag", field.flag or "none"),
+        ("To change", NEEDS[field.needs]),
+        *(("", line) for line in _wrap(field.advice)),
+    ]
+    print_table([(dim(label), text) for label, text in rows], "  ")
+
+
+def _wrap(text: str) -> list[str]:
+    """Wrap text for a pipe or a file. On a terminal, the table does the wrapping."""
+    return [text] if measure_terminal() else textwrap.wrap(text, _TEXT_WIDTH)
+
+
+def _print_heading(text: str) -> None:
+    click.echo(colourize(text, bold=True))

@@ -1,0 +1,140 @@
+"""`kubedial validate`: check that the kubelet will start, and do what the files say."""
+
+import click
+import msgspec
+
+from kubedial.cli import options
+from kubedial.cli.inputs.layer_options import InputCommand, input_options, node_options
+from kubedial.cli.inputs.layers import Input, InputOptions, note_if_unchecked, read_named
+from kubedial.cli.output.terminal import print_data, print_note
+from kubedial.cli.output.validation_view import Result, build_data, print_findings, print_summary
+from kubedial.engine.discovery import Discovery
+from kubedial.engine.documents import read_plain
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.findings import Finding
+from kubedial.engine.loader import load_best_effort
+from kubedial.engine.loading.flags import FLAG_DEFAULTS
+from kubedial.engine.release import Release
+from kubedial.engine.scalars import parse_cpu_list
+from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
+from kubedial.engine.validation import list_named_cgroups, list_named_paths, validate
+from kubedial.errors import KubedialError, UsageError
+
+
+@click.command("validate", cls=InputCommand)
+@click.argument("files", nargs=-1, metavar="[FILE...]")
+@input_options
+@node_options
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--host", is_flag=True, help="Also check against this host and its kubelet release.")
+@click.option("--facts", metavar="FILE", help="Also check against the host that FILE describes.")
+@click.option("--policy", metavar="FILE", help="Check profiles against this node policy.")
+@options.output("text", "json", "yaml", "sarif")
+def command(
+    inputs: InputOptions,
+    files: tuple[str, ...],
+    strict: bool,
+    host: bool,
+    facts: str | None,
+    policy: str | None,
+    output: str,
+) -> None:
+    """Report what would stop the kubelet, and the settings that would not do what they say.
+
+    FILE is anything with a kubelet configuration in it, a KubeletProfile, or - for standard input.
+    Each is checked on its own, and profiles against each other. It exits with 1 on an error.
+
+    \b
+    Examples:
+      kubedial validate nodes/*.yaml profiles/*.yaml
+      kubedial validate --kubelet-version 1.35 --strict config.yaml
+      kubedial validate --node worker-7
+      kubedial validate --host --config config.yaml --config-dir conf.d
+    """
+    if host and facts:
+        raise UsageError("both --host and --facts describe the host", "Give only one of them.")
+    if host and not inputs.node and not options.is_release_given():
+        inputs = msgspec.structs.replace(inputs, release=_find_host_release())
+    on_node = inputs.read_one(files[0] if files else None) if inputs.node else None
+    sources = [on_node] if on_node else list(inputs.read_all(files))
+    release = on_node.release if on_node else inputs.release
+    schema_for(release)  # This refuses a release that is too old, before anything is printed.
+    described = _read_facts_file(facts) if facts else None
+    profiles = [source.profile for source in sources if source.profile]
+    profile_findings = iter(_check_profiles(profiles, release, policy, host) if profiles else ())
+    results = []
+    for source in sources:
+        if source.profile:
+            result = Result(source.name, next(profile_findings), profile=source.profile.profile)
+        else:
+            known = _read_host_facts(source) if host else described or source.facts
+            result = Result(source.name, validate(source.layers, release, known), known)
+        results.append(result)
+        if output == "text":
+            print_findings(result.findings, result.name, source.layers)
+    if output == "text":
+        print_summary(results, release, strict)
+    elif output == "sarif":
+        from kubedial.cli.output.sarif import build_sarif
+
+        print_data(build_sarif(results, release), "json")
+    else:
+        print_data(build_data(results, release, strict), output)
+    note_if_unchecked(release)
+    if not all(result.passes(strict) for result in results):
+        raise click.exceptions.Exit(1)
+
+
+def _check_profiles(
+    profiles: list[Discovery], release: Release, policy_file: str | None, host: bool
+) -> list[tuple[Finding, ...]]:
+    from kubedial.convert.profile_checks import check_profiles
+    from kubedial.engine.change.policy import POLICY_FILE, Policy, parse_policy
+    from kubedial.sources.policy import read_policy
+
+    policy = read_policy() if host else Policy()
+    if policy_file:
+        policy = parse_policy(read_named(policy_file))
+    if policy.problem:
+        problem = f"{policy_file or POLICY_FILE} cannot be used as a policy: {policy.problem}"
+        raise KubedialError(problem, "Correct it: a node with this policy takes no change.")
+    findings, notes = check_profiles(profiles, release, policy)
+    print_note(*notes)
+    return findings
+
+
+def _find_host_release() -> Release:
+    from kubedial.sources.kubelet import installed_release
+
+    if release := installed_release():
+        return release
+    print_note(f"this host has no kubelet, so --kubelet-version defaults to {DEFAULT_RELEASE}")
+    return DEFAULT_RELEASE
+
+
+def _read_host_facts(source: Input) -> HostFacts:
+    from kubedial.sources.facts import find_kubelet_pid, read_facts
+
+    effective = load_best_effort(source.layers, source.release)
+    root_dir = (FLAG_DEFAULTS | effective.flags)["root-dir"]
+    return read_facts(
+        list_named_paths(effective), list_named_cgroups(effective), root_dir, find_kubelet_pid()
+    )
+
+
+def _read_facts_file(path: str) -> HostFacts:
+    documents = read_plain(read_named(path))
+    names = [field.encode_name for field in msgspec.structs.fields(HostFacts)]
+    fix = f"Give one mapping with any of {', '.join(names)}."
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise KubedialError(f"{path} does not describe one host", fix)
+    # A misspelt fact would silently turn its rules off.
+    if unknown := [name for name in documents[0] if name not in names]:
+        raise KubedialError(f"{path}: {unknown[0]!r} is not a host fact", fix)
+    try:
+        facts = msgspec.convert(documents[0], HostFacts)
+        parse_cpu_list(facts.online_cpus or "")
+    except ValueError as error:
+        fix = 'Write sizes as whole numbers of bytes, and CPUs in quotes, as "0-7".'
+        raise KubedialError(f"{path}: {error}", fix) from None
+    return facts

@@ -1,0 +1,1 @@
+"""Reads the input that a command's arguments and options name."""

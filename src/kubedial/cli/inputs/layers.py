@@ -1,0 +1,254 @@
+"""Reads the input of `render`, `explain`, `validate` and `diff`: files and flags, or a node."""
+
+import os
+import shlex
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from kubedial.cli.options import connect, get_cluster_option
+from kubedial.cli.output.terminal import print_note
+from kubedial.engine.discovery import Discovery, discover
+from kubedial.engine.facts import HostFacts
+from kubedial.engine.findings import FieldPath
+from kubedial.engine.kubeadm import PATCH_SUFFIXES
+from kubedial.engine.layers import DropInFolder, File, Layers
+from kubedial.engine.loading.config_file import DEFAULT_CONFIG
+from kubedial.engine.loading.env_files import read_flags
+from kubedial.engine.loading.flags import flag_value
+from kubedial.engine.release import Release
+from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
+from kubedial.errors import KubedialError, UsageError
+from kubedial.sources.files import read_drop_ins, read_file, read_stream
+
+_STDIN = "<stdin>"
+_PIPES = "kubedial.pipes"
+
+
+class Input(msgspec.Struct, frozen=True, kw_only=True):
+    """The configuration of one kubelet."""
+
+    name: str
+    layers: Layers
+    release: Release
+    profile: Discovery | None = None
+    """Set if the input is a KubeletProfile. Its config is then a drop-in over the defaults."""
+    set_by: dict[FieldPath, str] = {}
+    """For a live node, the profile behind each value of kubedial's drop-in."""
+    facts: HostFacts | None = None
+    """For a live node, what is known of its host."""
+    arguments: tuple[str, ...] = ()
+    """The arguments that name this input, for advice to repeat."""
+
+
+class NodeSource(msgspec.Struct, frozen=True):
+    name: str
+    release: Release | None
+    """The release to load as, if that is not the node's own."""
+    with_profiles: bool = True
+
+    def read(self) -> Input:
+        from kubedial.operations.node_configs import read_reported_kubelet  # Files need no HTTP.
+
+        own = read_reported_kubelet(connect(), self.name)
+        release = self.release or own.release
+        active = own.active if self.with_profiles else ()
+        composition = own._replace(release=release, active=active).compose()
+        cluster = [(name, get_cluster_option(name)) for name in ("--kubeconfig", "--context")]
+        given = (("--node", self.name), ("--kubelet-version", self.release), *cluster)
+        return Input(
+            name=f"node {self.name}" + ("" if self.with_profiles else " without profiles"),
+            layers=composition.layers,
+            release=release,
+            facts=own.facts,
+            set_by=composition.profiles,
+            arguments=tuple(f"{name}={value}" for name, value in given if value),
+        )
+
+
+class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The input that the user asked for. Nothing has been read yet."""
+
+    config: str | None = None
+    config_dir: str | None = None
+    patches: str | None = None
+    instance_config: str | None = None
+    flags_files: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    release: Release = DEFAULT_RELEASE
+    node: NodeSource | None = None
+    for_kubelet: bool = True
+    """Whether to note that the kubelet could not read a FILE as it is."""
+
+    @property
+    def has_layers(self) -> bool:
+        return any((self.config, self.config_dir, self.patches, self.flags_files, self.flags))
+
+    def read_all(self, files: tuple[str, ...]) -> Iterator[Input]:
+        """Yield an input for each configuration in the files, or one for the options alone.
+
+        A file that is unreadable or malformed still gives an input. Loading it reports the fault.
+        """
+        if files and self.config:
+            raise UsageError("both FILE and --config name the base file", "Give only one of them.")
+        if files.count("-") > 1:
+            raise UsageError("standard input can be read only once", "Give `-` once.")
+        if not (files or self.has_layers):
+            fix = (
+                "Give a FILE, `-` for standard input, --config, --config-dir, or flags after `--`."
+            )
+            raise UsageError("there is nothing to read", fix)
+        shared = self._read_layers(with_config=not files)
+        if not files:
+            named = shared.config or shared.patches or shared.drop_ins
+            if shared.patches and not shared.config:
+                shared = replace(shared, config=DEFAULT_CONFIG)
+            name = named.path if named else "flags"
+            yield Input(name=name, layers=shared, release=self.release, arguments=self._arguments)
+        for path in files:
+            found = discover(read_named(path))
+            yield from (self._build_input(each, shared, alone=len(found) == 1) for each in found)
+
+    def read_one(self, file: str | None) -> Input:
+        if self.node:
+            if file or self.has_layers:
+                fix = "Give one of the two. `kubedial plan -f FILE` shows a profile's effect."
+                raise UsageError("both --node and a file or flag name the input", fix)
+            return self.node.read()
+        first, *others = self.read_all(() if file is None else (file,))
+        if others:
+            names = ", ".join(each.name for each in [first, *others][:8])
+            raise KubedialError(
+                f"{file} holds {1 + len(others)} kubelet configurations: {names}",
+                "Give one of them, or give the file as --config to read only its first document.",
+            )
+        return first
+
+    def read_partial(self, file: str | None) -> Input:
+        """Read one input that may lack a base file. FILE may also be a directory of patches."""
+        options = replace(self, for_kubelet=False)
+        if file and file != "-" and Path(file).is_dir() and not self.patches:
+            options, file = replace(options, patches=file), None
+        source = options.read_one(file)
+        layers = replace(source.layers, config=source.layers.config or DEFAULT_CONFIG)
+        return replace(source, layers=layers)
+
+    def _read_layers(self, with_config: bool) -> Layers:
+        words = read_flags([read_named(path) for path in self.flags_files])
+        flags = (*(word.text for word in words), *self.flags)
+        config = self.config or flag_value(flags, "config")
+        directory = self.config_dir or flag_value(flags, "config-dir")
+        return Layers(
+            config=self._read_base(config) if config and with_config else None,
+            patches=read_drop_ins(self.patches, PATCH_SUFFIXES) if self.patches else None,
+            instance_config=self._read_instance_config(config) if self.patches else None,
+            drop_ins=read_drop_ins(directory) if directory else None,
+            flags=flags,
+            flag_lines=tuple((word.file, word.line) for word in words),
+            working_directory=_find_working_directory(),
+        )
+
+    def _read_base(self, path: str) -> File:
+        """Read --config. With patches, kubeadm reads it, and finds it among its own documents."""
+        file = read_named(path)
+        found = discover(file) if self.patches and b"kubeadm.k8s.io/" in file.content else []
+        return found[0].file if len(found) == 1 and found[0].profile is None else file
+
+    def _read_instance_config(self, config: str | None) -> File | None:
+        if self.instance_config:
+            return read_named(self.instance_config)
+        beside = str(Path(config or "").parent / "instance-config.yaml")
+        return read_file(beside) if config and os.path.lexists(beside) else None
+
+    def _build_input(self, found: Discovery, shared: Layers, alone: bool) -> Input:
+        file = found.file
+        argument = "-" if file.path == _STDIN else file.path
+        if self.for_kubelet:
+            _note_if_unusable(found, shlex.quote(argument), bool(shared.patches))
+        layers = replace(shared, config=file)
+        if found.profile is not None:
+            others = shared.drop_ins or DropInFolder(file.path)
+            drop_ins = replace(others, files=(*others.files, *found.unset, file))
+            layers = replace(shared, config=DEFAULT_CONFIG, drop_ins=drop_ins)
+        return Input(
+            name=file.path if alone or not file.document else str(file.document.root.origin),
+            layers=layers,
+            release=self.release,
+            profile=None if found.profile is None else found,
+            arguments=(argument, *self._arguments),
+        )
+
+    @property
+    def _arguments(self) -> tuple[str, ...]:
+        given = (
+            ("--config", self.config),
+            ("--config-dir", self.config_dir),
+            ("--patches", self.patches),
+            ("--instance-config", self.instance_config if self.patches else None),
+            *(("--flags-file", path) for path in self.flags_files),
+            ("--kubelet-version", self.release if self.release != DEFAULT_RELEASE else None),
+        )
+        options = tuple(f"{name}={value}" for name, value in given if value)
+        if not self.flags:
+            return options
+        from kubedial.engine.file_redaction import redact_flags
+
+        return (*options, "--", *redact_flags(self.flags))
+
+
+def note_if_unchecked(release: Release) -> None:
+    if not (schema := schema_for(release)).checked:
+        note = f"kubelet {schema.release} is known from its source, not checked against a binary"
+        print_note(note)
+
+
+def _note_if_unusable(found: Discovery, argument: str, has_patches: bool) -> None:
+    if found.profile is None and _is_join_file(found.file):
+        print_note(
+            f"`kubeadm join` ignores the kubelet's settings in {found.file.path}. "
+            f"`kubedial export {argument} --output-dir DIR` turns them into a patch."
+        )
+    elif found.refusal and not has_patches:
+        print_note(f"the kubelet would refuse {found.file.path} as --config: {found.refusal}")
+    elif found.config_map:
+        print_note(
+            f"the ConfigMap of profile {found.profile} is not read here. "
+            f"Give that file too, or use `kubedial plan -f {argument}`."
+        )
+
+
+def _is_join_file(file: File) -> bool:
+    if b"JoinConfiguration" not in file.content:  # Most files are spared the import.
+        return False
+    from kubedial.engine.kubeadm.kubeadm_file import KubeadmFile
+
+    return KubeadmFile(file).is_join
+
+
+def _find_working_directory() -> str:
+    try:
+        return str(Path.cwd())
+    except FileNotFoundError:
+        raise UsageError("the working directory no longer exists", "Change to another.") from None
+
+
+def read_named(path: str) -> File:
+    """Read a file that the user named, which may be `-` or the pipe of a shell's `<(...)`."""
+    try:
+        is_pipe = path.startswith(("/dev/", "/proc/")) and stat.S_ISFIFO(Path(path).stat().st_mode)
+        if path != "-" and not is_pipe:
+            return read_file(path)
+        # A pipe can be read only once, and a command may ask for it twice.
+        pipes: dict[str, File] = click.get_current_context().meta.setdefault(_PIPES, {})
+        if path not in pipes:
+            with click.open_file(path, "rb") as pipe:
+                pipes[path] = read_stream(_STDIN if path == "-" else path, pipe)
+        return pipes[path]
+    except OSError:
+        return read_file(path)
+    except RuntimeError:  # click raises this for a closed standard input.
+        return File(_STDIN, unreadable="it is closed")

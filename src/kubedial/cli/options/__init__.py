@@ -1,1 +1,0 @@
-"""What the commands' command lines have in common."""

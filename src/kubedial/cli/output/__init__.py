@@ -1,0 +1,1 @@
+"""Prints the commands' results."""

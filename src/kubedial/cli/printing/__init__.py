@@ -1,1 +1,0 @@
-"""How the commands show their results."""

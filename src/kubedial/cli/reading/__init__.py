@@ -1,1 +1,0 @@
-"""How the commands get their input, from files and from a cluster."""

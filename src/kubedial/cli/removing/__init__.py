@@ -1,1 +1,0 @@
-"""The two halves of `kubedial uninstall`."""

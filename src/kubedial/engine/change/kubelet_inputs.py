@@ -1,0 +1,80 @@
+"""What a kubelet reads when it starts, for the process that runs and for the next one."""
+
+import functools
+import posixpath
+from collections.abc import Iterator
+
+import msgspec
+
+from kubedial.engine.change.dropin import Values, drop_in_path, drop_in_text, with_drop_in
+from kubedial.engine.effective import Effective
+from kubedial.engine.layers import Layers
+from kubedial.engine.loader import load_best_effort
+from kubedial.engine.loading.flags import flag_value
+from kubedial.engine.release import Release
+
+
+class KubeletInputs(msgspec.Struct, frozen=True, kw_only=True):
+    """The binary, files and flags that decide how a kubelet behaves."""
+
+    program: str
+    version: str
+    layers: Layers
+
+    @property
+    def release(self) -> Release:
+        return Release.parse(self.version)
+
+    @property
+    def config(self) -> Effective:
+        return load_cached(self.layers, self.release)
+
+    @property
+    def drop_in(self) -> str:
+        """The text of kubedial's drop-in, which is empty if there is none."""
+        files = self.layers.drop_ins.files if self.layers.drop_ins else ()
+        ours = (file for file in files if file.path == drop_in_path(self.layers))
+        return "".join(file.content.decode(errors="replace") for file in ours)
+
+    @property
+    def kubeconfig(self) -> str:
+        """The path of the kubeconfig, which is empty for a kubelet without an API server."""
+        path = flag_value(self.layers.flags, "kubeconfig")
+        return posixpath.join(self.layers.working_directory, path) if path else ""
+
+    def with_drop_in(self, text: str) -> "KubeletInputs":
+        """Return these inputs with this text as kubedial's drop-in. Empty text removes it."""
+        if not (text or self.layers.drop_ins):
+            return self
+        return msgspec.structs.replace(self, layers=with_drop_in(self.layers, text or None))
+
+    def with_values(self, values: Values) -> "KubeletInputs":
+        return self.with_drop_in(drop_in_text(values) if values else "")
+
+    def loaded_with(self, values: Values) -> Effective:
+        """Return the configuration that the kubelet would have with these values in our drop-in."""
+        return self.with_values(values).config
+
+    def paths(self) -> Iterator[str]:
+        """Yield each configuration file, and each directory that holds a drop-in."""
+        if self.layers.config:
+            yield self.layers.config.path
+        if directory := self.layers.drop_ins:
+            files = [file.path for file in directory.files]
+            yield from dict.fromkeys([directory.path, *map(posixpath.dirname, files)])
+            yield from files
+
+
+class KubeletProcess(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    """One start of the kubelet."""
+
+    id: str
+    inputs: KubeletInputs = msgspec.field(name="setup")
+    """The inputs as they were on disk when the agent first saw this process."""
+    edited_since: tuple[str, ...] = ()
+    """The files that had changed by then, so that what the process loaded is not known."""
+
+
+@functools.lru_cache(maxsize=8)
+def load_cached(layers: Layers, release: Release) -> Effective:
+    return load_best_effort(layers, release)

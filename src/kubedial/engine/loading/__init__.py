@@ -1,0 +1,1 @@
+"""The steps of loading: decoding a file, applying defaults, merging drop-ins and parsing flags."""

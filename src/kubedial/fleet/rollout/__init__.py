@@ -1,0 +1,1 @@
+"""The planner, which decides every write that the controller makes."""

@@ -1,0 +1,1 @@
+"""What `plan`, `status` and `doctor` show. They use the planner's own results."""

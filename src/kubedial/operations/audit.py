@@ -1,0 +1,48 @@
+"""Takes an audit: reads every node's /configz, and whatever else the operator may read."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kubedial.api.nodeconfig import NODE_CONFIGS
+from kubedial.audit.builder import AuditBuilder
+from kubedial.audit.nodes import ADDRESSED_NODES
+from kubedial.audit.results import Audit
+from kubedial.engine.release import Release
+from kubedial.fleet.model.reported_config import AgentReports
+from kubedial.kube.client import Client
+from kubedial.kube.configz import ConfigzFailure, Limits, read_each_configz
+from kubedial.kube.errors import DeniedError, NotInstalledError
+from kubedial.operations.node_configs import read_agent_reports, read_kubeadm_text
+from kubedial.operations.snapshot import list_nodes
+
+
+def take_audit(
+    client: Client,
+    selector: str,
+    target: Release | None,
+    limits: Limits,
+    track: Callable[[Iterable[Any], int], Iterable[Any]],
+) -> Audit:
+    """Audit the selected nodes. Their answers pass through `track`, which shows the progress."""
+    # This request goes first, so that bad credentials are the error shown.
+    nodes = {node.metadata.name: node for node in list_nodes(client, ADDRESSED_NODES, selector)}
+    agents, kubeadm, skipped = AgentReports(), None, []
+    with contextlib.suppress(NotInstalledError, DeniedError):
+        try:
+            agents = read_agent_reports(client)
+        except DeniedError:
+            # The server denies access even to a kind that does not exist. If so, this raises.
+            client.request("GET", f"/apis/{NODE_CONFIGS.api_version}")
+            skipped.append("the agents' reports: you may not list them in kubedial-system")
+    try:
+        kubeadm = read_kubeadm_text(client)
+    except DeniedError:
+        skipped.append("kubeadm's ConfigMap: you may not read kube-system/kubelet-config")
+    builder = AuditBuilder(agents, kubeadm, target, skipped)
+    for asked, answer in track(read_each_configz(client, list(nodes.values()), limits), len(nodes)):
+        if isinstance(answer, ConfigzFailure):
+            builder.add_unread(nodes[asked.metadata.name], *answer)
+        else:
+            builder.add(nodes[asked.metadata.name], answer)
+    return builder.finish(client.now(), client.server, selector)

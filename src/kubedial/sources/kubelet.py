@@ -1,0 +1,51 @@
+"""Finds this machine's kubelet binary, and asks it for its version."""
+
+import contextlib
+import shutil
+import subprocess
+from pathlib import Path
+
+from kubedial.engine.release import Release
+from kubedial.errors import KubedialError
+from kubedial.sources.units import Unit
+
+
+def installed_release() -> Release | None:
+    """Return the release of the kubelet that this machine starts next, if it has one."""
+    program = _find_service_binary() or shutil.which("kubelet")
+    return Release.parse(ask_version(program)) if program else None
+
+
+def is_kubelet(program: str) -> bool:
+    """Return True for the kubelet binary itself. A wrapper might do anything if we ran it."""
+    try:
+        with Path(program).open("rb") as file:
+            return Path(program).name.startswith("kubelet") and file.read(4) == b"\x7fELF"
+    except OSError:
+        return False
+
+
+def ask_version(program: str) -> str:
+    """Return what the binary prints, such as v1.34.3. Raises KubedialError if it does not."""
+    try:
+        words = subprocess.run(
+            [program, "--version"], capture_output=True, text=True, timeout=20, check=True
+        ).stdout.split()
+        Release.parse(words[-1])
+    except (OSError, IndexError, subprocess.SubprocessError, KubedialError):
+        fix = f"Check that `{program} --version` works."
+        raise KubedialError(f"{program} does not print its version", fix) from None
+    return words[-1]
+
+
+def _find_service_binary() -> str | None:
+    # Only systemd is trusted, because any user can start a process that is named kubelet.
+    with contextlib.suppress(OSError):
+        unit = Unit.show("kubelet.service")
+        command = unit.written_command()
+        if command and is_kubelet(command.program):
+            return command.program
+        running = Path(f"/proc/{unit.number('MainPID')}/exe")  # What a wrapper has started.
+        if running.readlink().name.startswith("kubelet"):
+            return str(running)
+    return None

@@ -1,1 +1,0 @@
-"""Pure. What a fleet's kubelets run, which of them stand out, and what is wrong with it."""
