@@ -31,6 +31,7 @@ CAP_ANNOTATION = f"{meta.GROUP}/max-unavailable"
 """Set it on kubedial's Namespace to limit how many nodes change at once, over all profiles."""
 
 MAX_COMPLETED = 10
+MAX_FLAGS = 256
 MAX_PROBLEMS = 8
 MAX_EXAMPLES = 5
 MAX_UNTRIED = 512
@@ -120,6 +121,13 @@ class ConfigMapRef(Model, frozen=True, kw_only=True):
     """If true, each node uses the ConfigMap NAME-X.Y, where X.Y is its kubelet's release."""
 
 
+class Flags(Model, frozen=True, kw_only=True):
+    remove: Annotated[tuple[Word, ...], Meta(max_length=MAX_FLAGS)] = ()
+    """The flags to take off the command line, whoever put them there, such as `max-pods`."""
+    set: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The value for each flag that has no field, such as `housekeeping-interval: 15s`."""
+
+
 class ProfileSpec(Model, frozen=True, kw_only=True):
     node_selector: Annotated[meta.LabelSelector, _WHOLE] | None = None
     """The nodes to configure, by label. `{}` is every node."""
@@ -137,6 +145,8 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
     """Merge applies the configuration over the node's --config file. Replace uses it instead."""
     unset: Annotated[tuple[FieldName, ...], Meta(max_length=256)] = ()
     """Values to remove from the node's files and lower profiles, such as `featureGates.Old`."""
+    flags: Annotated[Flags, _WHOLE] | None = None
+    """Changes to the kubelet's command line, on nodes where it is a systemd service."""
     auto_reserve: AutoReserve = ()
     """The entries of kubeReserved that each node sizes from its own capacity."""
     acknowledge: RuleIds = ()

@@ -14,6 +14,7 @@ from kubedial.engine.findings import Finding
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.loader import load_best_effort
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER
+from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.release import Release
 from kubedial.engine.rules import cgroups, checkpoints, flags, host, read_catalogue
 from kubedial.engine.rules.config_view import ConfigView, Violation
@@ -40,6 +41,7 @@ def check_fragment(config: Mapping[str, Any], release: Release) -> tuple[Finding
 
     A problem that the base could solve is only a warning. The findings have no origins.
     """
+    config = {key: value for key, value in config.items() if not is_flag((str(key),))}
     try:
         content = json.dumps({**HEADER, **config}, default=str, skipkeys=True)
     except RecursionError:

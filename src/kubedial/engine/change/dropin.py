@@ -15,17 +15,21 @@ from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import leaves
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import DropInFolder, File, Layers
+from kubedial.engine.loading import flag_edits
 from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.schema import RELEASES, schema_for
 from kubedial.errors import KubedialError
 
-DROP_IN_NAME = "90-kubedial.conf"
+DROP_IN_NAME = flag_edits.DROP_IN_NAME
 DEFAULT_DIRECTORY = "/etc/kubernetes/kubelet.conf.d"
 
 _NOTICE = "# Written by kubedial, which puts it back if it is edited. Change the KubeletProfile.\n"
 
 Values: TypeAlias = dict[FieldPath, Any]
-"""A flat partial configuration: scalars and whole lists by path. None unsets a value."""
+"""A flat partial configuration: scalars and whole lists by path. None unsets a value.
+
+An edit to the command line is a value too, under a path such as `("--max-pods",)`.
+"""
 
 
 class Contribution(Protocol):
@@ -115,7 +119,9 @@ def nest(values: Values) -> dict[str, Any]:
 
 def drop_in_text(values: Values, label: object = None) -> str:
     """Return the file for these values, with `label` as JSON in a comment on its second line."""
-    return f"{_NOTICE}# {json.dumps(label)}\n{to_yaml(HEADER | nest(values))}"
+    flags = flag_edits.format_flag_edits(flag_edits.select_flag_edits(values))
+    config = to_yaml(HEADER | nest(flag_edits.without_flag_edits(values)))
+    return f"{_NOTICE}# {json.dumps(label)}\n{flags}{config}"
 
 
 def read_drop_in_header(text: str) -> str:

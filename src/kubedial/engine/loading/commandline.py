@@ -6,6 +6,7 @@ from kubedial.engine.findings import Finding, Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.loading import decode_messages
 from kubedial.engine.loading.draft import Draft
+from kubedial.engine.loading.flag_edits import with_edited_flags
 from kubedial.engine.loading.flag_values import SYNTAXES
 from kubedial.engine.loading.flags import Argument, split_flags
 from kubedial.engine.release import Release
@@ -28,11 +29,11 @@ class _ParsedFlag(NamedTuple):
 
 class CommandLine:
     def __init__(self, layers: Layers, release: Release) -> None:
-        self._layers, self._schema = layers, schema_for(release)
+        self._layers, self._schema = with_edited_flags(layers), schema_for(release)
         self._is_known_release = release == self._schema.release
         self._parsed: list[_ParsedFlag] = []
         self.findings: list[Finding] = []
-        if layers.flags:
+        if self._layers.flags:
             self._read_all()
 
     def _read_all(self) -> None:
@@ -161,7 +162,7 @@ class CommandLine:
         if argument.first >= len(self._layers.flag_lines):
             return Origin("flag", name)
         file, line = self._layers.flag_lines[argument.first]
-        return Origin("flag", name, line, file=file)
+        return Origin("flag", name, line or None, file=file)
 
 
 def _add_entries(draft: Draft, flag: Flag, entries: dict[str, Any], origin: Origin) -> None:

@@ -24,6 +24,7 @@ IDENTITY_FLAGS = ("--node-ip=", "--hostname-override=", "--node-labels=", "--pro
 """The flags that differ between the nodes of one pool, and affect no other value."""
 
 _SHORT_NAMES = {"v": "v", "h": "help"}
+_SWITCH_KINDS = ("bool", "version")
 
 
 class Argument(NamedTuple):
@@ -59,6 +60,11 @@ def flag_value(flags: Sequence[str], name: str) -> str | None:
     return values[-1] if values else None
 
 
+def list_flag_names(*, switches: bool) -> list[str]:
+    """Return the flags of all releases that are switches, or else those that take a value."""
+    return [name for name, kind in _kinds().items() if (kind in _SWITCH_KINDS) == switches]
+
+
 def _argument_at(flags: Sequence[str], index: int) -> Argument:
     word = flags[index]
     written, equals, value = word.partition("=")
@@ -72,7 +78,7 @@ def _argument_at(flags: Sequence[str], index: int) -> Argument:
         return Argument("", word, index, index)
     if equals:
         return Argument(name, value, index, index)
-    if _kinds().get(name) in ("bool", "version"):
+    if _kinds().get(name) in _SWITCH_KINDS:
         return Argument(name, "true", index, index, bare=True)
     if index + 1 == len(flags) or (name not in _kinds() and flags[index + 1].startswith("-")):
         return Argument(name, None, index, index)

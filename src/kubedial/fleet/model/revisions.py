@@ -10,11 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from kubedial.api.nodeconfig import Revision, Variant
-from kubedial.api.profile import KubeletProfile
+from kubedial.api.profile import Flags, KubeletProfile
 from kubedial.api.profile_reader import without_nulls
 from kubedial.engine.change.dropin import Values, flatten, nest
 from kubedial.engine.fieldpaths import format_path, overlap, parse_path
 from kubedial.engine.findings import FieldPath
+from kubedial.engine.loading.flag_edits import flag_path
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES
 from kubedial.errors import UsageError
@@ -35,13 +36,16 @@ def build_revision(profile: KubeletProfile, config_maps: ConfigMaps | None = Non
     """Return the revision of the profile's spec. Raise SourceError if its ConfigMap is unusable."""
     spec, name = profile.spec, profile.metadata.name
     auto_reserve = tuple(sorted(set(spec.auto_reserve)))
-    content = _encode_content(read_config(profile), spec.unset)
+    flags = read_flags(profile)
+    content = _encode_content(read_config(profile) | flags, spec.unset)
     sources = read_sources(spec.config_map, config_maps or {}) if spec.config_map else []
     variants = tuple(
         Variant(
             release=each.release,
             config_map=each.origin,
-            content=_encode_content(flatten(_normalize_numbers(nest(each.values))), spec.unset),
+            content=_encode_content(
+                flatten(_normalize_numbers(nest(each.values))) | flags, spec.unset
+            ),
             files=each.files,
         )
         for each in sources
@@ -81,6 +85,22 @@ def read_config(profile: KubeletProfile) -> Values:
     """Return the values of `spec.config`, or none if it is nested too deeply to be valid."""
     config = profile.spec.config
     return {} if is_too_deep(config) else flatten(_normalize_numbers(without_nulls(config)))
+
+
+def read_flags(profile: KubeletProfile) -> Values:
+    """Return the edits of `spec.flags` as values. A list or a map is no flag's value."""
+    flags = profile.spec.flags or Flags()
+    values: Values = {flag_path(normalize_flag_name(name)): None for name in flags.remove}
+    for name, value in _normalize_numbers(flags.set).items():
+        if isinstance(value, str | int | float):
+            text = value if isinstance(value, str) else json.dumps(value)
+            values[flag_path(normalize_flag_name(name))] = text
+    return values
+
+
+def normalize_flag_name(name: str) -> str:
+    """Return a flag's name without its dashes, and with `-` for `_`, as the kubelet reads it."""
+    return name.strip().lstrip("-").replace("_", "-")
 
 
 def is_too_deep(value: object, depth: int = _MAX_DEPTH) -> bool:
