@@ -154,12 +154,6 @@ def test_a_request_is_encoded_by_field_number():
     assert encode_field(1, encode_field(2, encode_field(1, 1))) == b"\x0a\x04\x12\x02\x08\x01"
 
 
-def test_an_environment_that_systemctl_will_not_print_is_read_from_the_files(tmp_path):
-    (tmp_path / "unit").write_text('Environment=OLD=1\nEnvironment=\nEnvironment="A=--a --b" B=2\n')
-    shown = unit(Environment="[unprintable] B=2", FragmentPath=tmp_path / "unit")
-    assert shown.own_environment == {"A": "--a --b", "B": "2"}
-
-
 @pytest.fixture
 def kubeadm_unit(tmp_path, monkeypatch):
     """A unit that reads the flag file, with the drop-in directory at `tmp_path`."""

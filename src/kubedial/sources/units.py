@@ -3,13 +3,16 @@
 This parses `systemctl show`, because systemd 239 has no `busctl --json`.
 """
 
+import glob
+import os
 import re
-import shlex
 import subprocess
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import NamedTuple
 
 from kubedial.engine.loading.env_files import parse_assignments, split_words
+from kubedial.engine.loading.unit_files import read_entries, resolve_specifiers, unescape_c
 from kubedial.sources.files import read_file
 
 _TIMEOUT = 10
@@ -19,9 +22,12 @@ _PROPERTIES = (
     *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
     *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload", "NRestarts"),
     *("ExecMainExitTimestampMonotonic", "ActiveExitTimestampMonotonic"),
-    *("InactiveExitTimestampMonotonic", "StartLimitIntervalUSec", "StatusText"),
+    *("InactiveExitTimestampMonotonic", "StartLimitIntervalUSec", "StatusText", "Id"),
 )
 _EXEC_START = re.compile(r"\{ path=(?P<path>.*?) ; argv\[\]=(?P<argv>.*?) ; ignore_errors=")
+_SHOWN_VARIABLE = re.compile(r'"((?:[^"\\]|\\.)*)"|([^ ]+)')
+_UNPRINTABLE = "[unprintable]"
+_WILDCARD = re.compile(r"[*?[]")
 
 
 class Command(NamedTuple):
@@ -77,17 +83,36 @@ class Unit:
 
     @property
     def environment_files(self) -> list[str]:
-        listed = self._properties.get("EnvironmentFiles", ())
-        return [entry.rpartition(" (ignore_errors=")[0] for entry in listed if entry]
+        """The files of `EnvironmentFile=`, in the order in which the next start will read them."""
+        return [path for pattern in self._environment_patterns for path in _match(pattern)]
+
+    @property
+    def environment_directories(self) -> list[str]:
+        """The directories in which a new entry could match a wildcard of `EnvironmentFile=`."""
+        paths = (PurePath(pattern) for pattern in self._environment_patterns)
+        wild = (p for path in paths for p in (path, *path.parents) if _WILDCARD.search(str(p)))
+        return [directory for path in wild for directory in _match(str(path.parent))]
+
+    @property
+    def _environment_patterns(self) -> list[str]:
+        # Before 238, systemctl prints this property under the name of the setting.
+        listed = self._properties.get("EnvironmentFiles") or self._properties.get("EnvironmentFile")
+        return [entry.rpartition(" (ignore_errors=")[0] for entry in listed or () if entry]
 
     @property
     def own_environment(self) -> dict[str, str]:
-        """The variables from `Environment=` lines. Environment files override them."""
-        entries = shlex.split(self["Environment"])
-        if "[unprintable]" in entries:  # An older systemctl shows this for a value with a space.
-            lines = read_setting(_read_texts(self.definition_files), "Environment")
-            entries = [word for line in lines for word in split_words(line)]
-        return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+        """The variables from `Environment=` lines. Environment files override them.
+
+        From 246, systemctl puts an entry in double quotes if a shell would need them. Before that
+        it quotes nothing: up to 233 it escapes a space, and from 234 it withholds such an entry.
+        """
+        shown = _SHOWN_VARIABLE.findall(self["Environment"])
+        entries = [unescape_c(quoted) or _unescape_hex(bare) for quoted, bare in shown]
+        if _UNPRINTABLE in entries:
+            written = read_entries([*map(read_file, self.definition_files)], "Environment")
+            specifiers = _read_specifiers(self["Id"])
+            entries[:0] = (resolve_specifiers(each.word.text, specifiers) for each in written)
+        return {name: value for name, _, value in (e.partition("=") for e in entries if "=" in e)}
 
     def file_environment(self, but: str = "") -> dict[str, str]:
         """Return the variables from the unit's environment files, except the file `but`."""
@@ -126,11 +151,33 @@ def _read_texts(paths: Iterable[str]) -> Iterator[str]:
     return (read_file(path).content.decode(errors="replace") for path in paths)
 
 
+def _match(pattern: str) -> list[str]:
+    """Return the paths that match. One without a wildcard is returned even if it is missing."""
+    if not _WILDCARD.search(pattern):
+        return [pattern]
+    return sorted(glob.glob(pattern.replace("[^", "[!")))  # noqa: PTH207 (it skips hidden files)
+
+
+def _unescape_hex(text: str) -> str:
+    return re.sub(r"(?:\\x[0-9a-f]{2})+", lambda match: unescape_c(match[0]), text)
+
+
+def _read_specifiers(unit: str) -> dict[str, str]:
+    """Return what the specifiers stand for in a system service that is not from a template."""
+    host, name = os.uname(), unit.removesuffix(".service")
+    machine, boot = _read_texts(("/etc/machine-id", "/proc/sys/kernel/random/boot_id"))
+    of_unit = {"n": unit, "N": name, "p": name, "i": "", "I": "", "u": "root", "U": "0"}
+    of_host = {"H": host.nodename, "v": host.release, "m": machine.strip()}
+    paths = {"h": "/root", "t": "/run", "S": "/var/lib", "L": "/var/log", "E": "/etc"}
+    return of_unit | of_host | paths | {"b": boot.strip().replace("-", "")}
+
+
 def _expand(word: str, environment: dict[str, str]) -> list[str]:
     """Expand variables. `$NAME` alone is split into words, and `${NAME}` stays within its word."""
-    if re.fullmatch(r"\$[A-Za-z_]\w*", word):
+    if word.startswith("$") and not word.startswith(("${", "$$")):
         return split_words(environment.get(word[1:], ""))
-    return [re.sub(r"\$\$|\$\{(\w+)\}", lambda m: environment.get(m[1], "") if m[1] else "$", word)]
+    inline = re.compile(r"\$\$|\$\{([^}:]*)\}")
+    return [inline.sub(lambda m: "$" if m[1] is None else environment.get(m[1], ""), word)]
 
 
 def _regroup(words: tuple[str, ...], running: tuple[str, ...]) -> tuple[str, ...]:

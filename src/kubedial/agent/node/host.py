@@ -69,6 +69,7 @@ class Host:
             *(*on_disk.paths(), on_disk.program, on_disk.kubeconfig),
             *(POLICY_FILE, str(Path(POLICY_FILE).parent)),
             *(*unit.environment_files, *unit.definition_files, command.program if command else ""),
+            *unit.environment_directories,
         )
 
     @property

@@ -1,7 +1,7 @@
 """Reads and splits the flags in environment files, such as kubeadm-flags.env, as systemd does."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from kubedial.engine.documents import DocumentError, read_text
@@ -18,7 +18,12 @@ _LINE = re.compile(
     r"|(?P<other>[^\n]*+))(?:\n|\Z)",
     re.DOTALL,
 )
-_WORD = re.compile(rf"(?>(?:{_QUOTED}|\\.|\S)+)", re.DOTALL)
+# In a word, unlike in an assignment, a backslash acts within single quotes too, and a quote that is
+# not closed runs to the end.
+_WORD_PART = re.compile(
+    r"""'((?:[^'\\]|\\.?)*+)'?|"((?:[^"\\]|\\.?)*+)"?|((?:[^ \t\r\n'"\\]|\\.?)++)""", re.DOTALL
+)
+WORD = re.compile(f"(?>{_WORD_PART.pattern})+", re.DOTALL)
 _LAST_VARIABLE = "KUBELET_EXTRA_ARGS"
 """kubeadm's unit passes this one after all the others."""
 
@@ -44,15 +49,21 @@ def parse_assignments(text: str) -> Iterator[tuple[str, str]]:
 
 def split_words(value: str) -> list[str]:
     """Return the arguments that a variable with this value expands to in a unit's command line."""
-    return [
-        re.sub(rf"({_QUOTED})|\\(.)", lambda m: m[1][1:-1] if m[1] else m[2], quoted)
-        for quoted in _WORD.findall(value)
-    ]
+    return [unquote_word(match[0], _drop_backslashes) for match in WORD.finditer(value)]
+
+
+def unquote_word(written: str, unescape: Callable[[str], str]) -> str:
+    """Return a word without its quotes, and with its escapes resolved by `unescape`."""
+    return "".join(unescape("".join(groups)) for groups in _WORD_PART.findall(written))
+
+
+def _drop_backslashes(text: str) -> str:
+    return re.sub(r"(?s)\\(.?)", r"\1", text)
 
 
 def _parse_value(assignment: re.Match[str]) -> str:
     quoted = "".join(map(_unquote, re.findall(_QUOTED, assignment["quoted"], re.DOTALL)))
-    return quoted + re.sub(r"\\\n|\\(.)", r"\1", assignment["bare"])
+    return quoted + re.sub(r"\\\n|\\(.)|(?<![ \t])[ \t]++\Z", r"\1", assignment["bare"])
 
 
 def _read_flag_variables(file: File) -> Iterator[tuple[str, list[Word]]]:
