@@ -20,6 +20,7 @@ class Node:
     """`script` gives what is wrong at each second after the first restart. A second one heals."""
 
     on_disk = SimpleNamespace(kubeconfig="")
+    launcher = SimpleNamespace(unit=SimpleNamespace(name="kubelet.service"))
 
     def __init__(self, script):
         self.script, self.now, self.restarts = script, 1000, []

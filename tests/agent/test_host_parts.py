@@ -100,7 +100,8 @@ def test_the_agent_and_the_fallback_agree_on_why_a_unit_has_failed(case):
         "ExecMainExitTimestampMonotonic": exited,
     }
     assert get_phase(unit(**properties)) == phase
-    function = re.search(r"(?ms)^failed_by_itself\(\).*?^}", fallback.build_script(["true"]))[0]
+    script = fallback.build_script("kubelet.service", ["true"])
+    function = re.search(r"(?ms)^failed_by_itself\(\).*?^}", script)[0]
     environment = {name: str(value) for name, value in properties.items()}
     done = subprocess.run(["/bin/sh", "-c", f"{function}; failed_by_itself"], env=environment)
     assert done.returncode == (phase == "stopped")

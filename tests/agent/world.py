@@ -387,7 +387,8 @@ class World:
         if "cpu_manager_state" in set_aside:
             self._write("cpu_checkpoint", None, needs_space=False)
         self._instant()
-        with mock.patch.multiple(kubelet_service, systemctl=self._systemctl, show=self._unit):
+        units = mock.Mock(show=lambda _: self._unit())
+        with mock.patch.multiple(kubelet_service, systemctl=self._systemctl, Unit=units):
             kubelet_service.restart(self._unit())
         self._instant()
 

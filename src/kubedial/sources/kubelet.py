@@ -10,6 +10,11 @@ from kubedial.errors import KubedialError
 from kubedial.sources.units import Unit
 
 
+def find_kubelet_unit() -> Unit:
+    """Return the systemd unit that this machine's kubelet runs under. It may not be loaded."""
+    return Unit.show("kubelet.service")
+
+
 def installed_release() -> Release | None:
     """Return the release of the kubelet that this machine starts next, if it has one."""
     program = _find_service_binary() or shutil.which("kubelet")
@@ -41,7 +46,7 @@ def ask_version(program: str) -> str:
 def _find_service_binary() -> str | None:
     # Only systemd is trusted, because any user can start a process that is named kubelet.
     with contextlib.suppress(OSError):
-        unit = Unit.show("kubelet.service")
+        unit = find_kubelet_unit()
         command = unit.written_command()
         if command and is_kubelet(command.program):
             return command.program

@@ -17,7 +17,7 @@ from kubedial.sources.files import read_file
 
 _TIMEOUT = 10
 _PROPERTIES = (
-    *("LoadState", "ActiveState", "SubState", "Result", "Job", "Restart", "InvocationID"),
+    *("Id", "LoadState", "ActiveState", "SubState", "Result", "Job", "Restart", "InvocationID"),
     *("MainPID", "ExecMainCode", "ExecMainStatus", "ExecMainStartTimestampMonotonic"),
     *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
     *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload", "NRestarts"),
@@ -72,6 +72,10 @@ class Unit:
 
     def seconds(self, name: str) -> float:
         return self.number(name) / 1e6
+
+    @property
+    def name(self) -> str:
+        return self["Id"]
 
     @property
     def working_directory(self) -> str:

@@ -9,7 +9,6 @@ from kubedial.agent.decide import drift as drifts
 from kubedial.agent.decide.observation import Observation
 from kubedial.agent.decide.state import State
 from kubedial.agent.node.host import Host
-from kubedial.agent.node.kubelet import preflight
 from kubedial.agent.node.units import config_dir_flag
 from kubedial.api.nodeconfig import Drift
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
@@ -22,7 +21,7 @@ class DriftMonitor:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._repaired: tuple[float, tuple[Drift, ...]] = (0, ())
-        self._ask_binary = functools.lru_cache(maxsize=1)(preflight.ask_binary)
+        self._ask_binary = functools.lru_cache(maxsize=1)(host.launcher.ask_binary)
 
     def find_drift(self, state: State, observed: Observation, repair: bool) -> Iterator[Drift]:
         """Yield the drift. With `repair`, the agent repairs any edit to its own drop-in."""
@@ -38,7 +37,7 @@ class DriftMonitor:
             yield from self._repaired[1]
         if run is None:
             return
-        if config_dir_flag.is_set_up(self._host.unit):
+        if config_dir_flag.is_set_up(self._host.launcher.unit):
             on_disk = _with_our_flag_as_in(run.inputs, on_disk)
         if repair or state.trial:
             # Our own file is about to be right again, or differs because of our own restart.

@@ -17,9 +17,9 @@ from kubedial.agent.node.cgroup_limits import CgroupLimits
 from kubedial.agent.node.kubelet import reset_marker
 from kubedial.agent.node.kubelet.local_config import digest_local_config
 from kubedial.agent.node.kubelet.probes import get_root_dir, probe
-from kubedial.agent.node.kubelet.process import ProcessTracker
+from kubedial.agent.node.launchers.choice import find_launcher
 from kubedial.agent.node.pods.cri import ask_cgroup_driver, get_endpoint, observe_runtime
-from kubedial.agent.node.units import config_dir_flag, fallback, kubelet_service
+from kubedial.agent.node.units import config_dir_flag, fallback
 from kubedial.agent.node.units.systemd import read_mount_time
 from kubedial.agent.storage import atomic_files
 from kubedial.agent.storage.staging import DropInFiles
@@ -33,7 +33,6 @@ from kubedial.errors import KubedialError
 from kubedial.sources.facts import read_facts
 from kubedial.sources.files import file_stamp, read_file
 from kubedial.sources.policy import read_policy
-from kubedial.sources.units import Unit
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,6 @@ _START_TIME_FIELD = 19  # In /proc/PID/stat, counted from after the name.
 class Host:
     """The node. Its attributes are as of the latest `refresh` or `observe`."""
 
-    unit: Unit
     on_disk: KubeletInputs
     """What the kubelet's next start will load."""
     running: KubeletProcess | None
@@ -52,24 +50,18 @@ class Host:
 
     def __init__(self, on_restart: Callable[[], None] = lambda: None) -> None:
         self._on_restart = on_restart
-        self._tracker = ProcessTracker()
-        self._service = kubelet_service.ServiceObserver()
+        self.launcher = find_launcher()
         self._boot_id = _read_boot_id()
         self.limits = CgroupLimits()
         self.refresh()
 
     def refresh(self) -> None:
         """Read the node again. Raises KubedialError without a kubelet, OSError without systemd."""
-        self.unit = kubelet_service.show()
-        self.running = self._tracker.find_running(self.unit)
-        self.on_disk = self._tracker.read_next_inputs(self.unit)
+        self.running, self.on_disk, self._pid, sources = self.launcher.read()
         self.policy = read_policy()
-        unit, on_disk, command = self.unit, self.on_disk, self.unit.written_command()
         self._watched = (
-            *(*on_disk.paths(), on_disk.program, on_disk.kubeconfig),
-            *(POLICY_FILE, str(Path(POLICY_FILE).parent)),
-            *(*unit.environment_files, *unit.definition_files, command.program if command else ""),
-            *unit.environment_directories,
+            *(*self.on_disk.paths(), self.on_disk.program, self.on_disk.kubeconfig),
+            *(POLICY_FILE, str(Path(POLICY_FILE).parent), *sources),
         )
 
     @property
@@ -91,14 +83,14 @@ class Host:
 
     def fingerprint(self) -> object:
         """Return a cheap value that changes with the kubelet's process and with its files."""
-        return os.access(f"/proc/{self._tracker.pid}", os.F_OK), [*map(file_stamp, self._watched)]
+        return os.access(f"/proc/{self._pid}", os.F_OK), [*map(file_stamp, self._watched)]
 
     def observe(self, last_known_good: str | None = None) -> Observation:
         """Return all that the node itself shows. `last_known_good` is that drop-in's text."""
         fallback_ran = fallback.has_run()  # First, so that we also see all that it has changed.
         self.refresh()
         now, date = time.monotonic(), datetime.now(UTC)
-        kubelet = self._service.observe(self.unit, self.config)
+        kubelet = self.launcher.observe(self.config)
         run, on_disk = self.running, self.on_disk
         crashed = kubelet.phase == "crashed"
         # Not from the layers: the file is ours to keep even if the kubelet has lost its flag.
@@ -137,7 +129,7 @@ class Host:
             {path for config in configs for path in list_named_paths(config)},
             {name for config in configs for name in list_named_cgroups(config)},
             get_root_dir(self.config),
-            self._tracker.pid or None,
+            self._pid or None,
         )
         driver = ask_cgroup_driver(get_endpoint(configs[-1]))
         return msgspec.structs.replace(
@@ -160,17 +152,18 @@ class Host:
                 commands.append(shlex.join(["rm", "-f", str(config_dir_flag.FILE)]))
         commands.append(shlex.join(["sync", str(target.parent)]))
         commands += (_build_move_command(*self._locate_checkpoint(name)) for name in set_aside)
-        fallback.arm(fallback.build_script(commands, self.limits.build_commands(after, before)))
+        limits = self.limits.build_commands(after, before)
+        fallback.arm(fallback.build_script(self.launcher.unit.name, commands, limits))
 
     def put(self, drop_in: str) -> None:
         """Make this text our drop-in. The flag comes first, so that no start can miss the file."""
         if drop_in:
-            config_dir_flag.turn_on(self.unit)
+            config_dir_flag.turn_on(self.launcher.unit)
         self.drop_in_files.put(drop_in)
 
     def unstage(self) -> None:
         self.drop_in_files.unstage()
-        config_dir_flag.reconcile(self.unit)
+        config_dir_flag.reconcile(self.launcher.unit)
 
     def mark(self) -> None:
         reset_marker.write(self.root_dir, self._boot_id)
@@ -189,12 +182,12 @@ class Host:
         for name in set_aside:
             with contextlib.suppress(FileNotFoundError):
                 atomic_files.move(*self._locate_checkpoint(name))
-        config_dir_flag.reconcile(self.unit)
+        config_dir_flag.reconcile(self.launcher.unit)
         try:
             self._restore_limits()
         except OSError as error:  # The restart matters more.
             log.warning("cannot restore the cgroups' limits", extra={"error": str(error)})
-        kubelet_service.restart(self.unit)
+        self.launcher.restart()
         self._on_restart()
 
     def _locate_checkpoint(self, name: str) -> tuple[Path, Path]:

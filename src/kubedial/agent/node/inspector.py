@@ -4,7 +4,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from kubedial.agent.node import reloads
 from kubedial.agent.node.host import Host
-from kubedial.agent.node.kubelet import preflight
 from kubedial.agent.node.pods.usage import add_usage
 from kubedial.engine.change.gate import NodeView
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
@@ -18,17 +17,17 @@ class NodeInspector:
 
     def view(self) -> NodeView:
         """Return a view of the node as the host last observed it, for one reconcile."""
-        host = self._host
+        host, ask_binary = self._host, self._host.launcher.ask_binary
         answers: dict[KubeletInputs, Future[str | None]] = {}
 
         def prefetch(inputs: KubeletInputs) -> None:
             # A held change is checked again and again, and seldom gets as far as the binary.
             if inputs != self._last_prefetched:
-                answers[inputs] = self._pool.submit(preflight.ask_binary, inputs)
+                answers[inputs] = self._pool.submit(ask_binary, inputs)
                 self._last_prefetched = inputs
 
         def ask(inputs: KubeletInputs) -> str | None:
-            return answers[inputs].result() if inputs in answers else preflight.ask_binary(inputs)
+            return answers[inputs].result() if inputs in answers else ask_binary(inputs)
 
         return NodeView(
             next_start=host.on_disk,
@@ -39,6 +38,8 @@ class NodeInspector:
             ask_binary=ask,
             prefetch_binary=prefetch,
             why_flag_waits=lambda: (
-                reloads.explain_missing_flag(host) if reloads.flag_awaits_reload(host.unit) else ""
+                reloads.explain_missing_flag(host)
+                if reloads.flag_awaits_reload(host.launcher.unit)
+                else ""
             ),
         )

@@ -10,15 +10,16 @@ from pathlib import Path
 
 from kubedial.agent.node.host import Host
 from kubedial.agent.node.pods import devices
-from kubedial.agent.node.units import kubelet_service, systemd
+from kubedial.agent.node.units import systemd
 from kubedial.engine.words import format_list
 from kubedial.sources.files import has_changed_since
+from kubedial.sources.kubelet import find_kubelet_unit
 from kubedial.sources.units import Unit
 
 log = logging.getLogger(__name__)
 
 # Its name sorts after override.conf, which `systemctl edit` writes.
-KUBELET_DROP_IN = systemd.UNITS / f"{kubelet_service.NAME}.d/zz-kubedial.conf"
+KUBELET_DROP_IN = systemd.UNITS / "kubelet.service.d/zz-kubedial.conf"
 
 _RETRY_INTERVAL = 5  # Each try inspects every process of the node.
 
@@ -39,7 +40,7 @@ def describe_unread_edit(kubelet: Unit) -> str:
 
 def reload_if_safe(host: Host | None) -> str:
     """Reload systemd if that is safe. Return why it is not, or "" after a reload."""
-    obstacle = describe_devices_at_risk(host) or describe_unread_edit(kubelet_service.show())
+    obstacle = describe_devices_at_risk(host) or describe_unread_edit(find_kubelet_unit())
     if not obstacle:
         systemd.reload_units()
     return obstacle
@@ -53,7 +54,7 @@ def flag_awaits_reload(kubelet: Unit) -> bool:
 def explain_missing_flag(host: Host) -> str:
     if risk := describe_devices_at_risk(host):
         return f"the kubelet gets --config-dir once the node is drained or has booted: {risk}"
-    edit = describe_unread_edit(host.unit) or "systemd has not read our drop-in yet"
+    edit = describe_unread_edit(host.launcher.unit) or "systemd has not read our drop-in yet"
     return f"the kubelet gets --config-dir with the next `systemctl daemon-reload`: {edit}"
 
 
@@ -64,7 +65,7 @@ class PostponedReload:
         self._next_try = 0.0
 
     def follow(self, host: Host, now: float) -> None:
-        if now >= self._next_try and flag_awaits_reload(host.unit):
+        if now >= self._next_try and flag_awaits_reload(host.launcher.unit):
             self._next_try = now + _RETRY_INTERVAL
             if not reload_if_safe(host):
                 log.info("reloaded systemd, so that the kubelet can get --config-dir")

@@ -77,9 +77,10 @@ def undo_on_failure(
         if problem and force:
             say(f"warning: the kubelet does not work on its local configuration: {problem}")
         elif problem:
+            log_command = kubelet_service.get_log_command(host.launcher.unit)
             raise KubedialError(
                 f"the kubelet did not come back: {problem}",
-                f"The change has been undone. See: {kubelet_service.LOG_COMMAND}",
+                f"The change has been undone. See: {log_command}",
             )
 
     try:

@@ -115,9 +115,11 @@ def _plan_fallback_steps() -> Iterator[_Step]:
 def _plan_kubelet_steps(host: Host, say: Say, *, restart: bool) -> Iterator[_Step]:
     undo = functools.partial(kubelet_unit.undo, host)
     # If the unit passes the flag now, it must go on doing so after the next reload.
-    permanent = config_dir_flag.is_passed(host.unit)
-    write = functools.partial(kubelet_unit.write, host.unit, permanent=permanent)
-    if kubelet_unit.is_removed_but_loaded(host.unit):  # An uninstall could not reload systemd.
+    permanent = config_dir_flag.is_passed(host.launcher.unit)
+    write = functools.partial(kubelet_unit.write, host.launcher.unit, permanent=permanent)
+    if kubelet_unit.is_removed_but_loaded(
+        host.launcher.unit
+    ):  # An uninstall could not reload systemd.
         yield _Step(f"write {KUBELET_DROP_IN} again", write, undo)
         return
     if host.on_disk.layers.drop_ins:
@@ -128,7 +130,7 @@ def _plan_kubelet_steps(host: Host, say: Say, *, restart: bool) -> Iterator[_Ste
         if not KUBELET_DROP_IN.exists():
             yield _Step(f"write {KUBELET_DROP_IN}, and not reload systemd", write, undo)
         return
-    kubelet_unit.require_no_unread_edit(host.unit)
+    kubelet_unit.require_no_unread_edit(host.launcher.unit)
     checked, when = None, "at its next start" if restart else "with its first change"
     if restart and (observed := observe_settled(host)).kubelet.phase == "running":
         checked, when = add_snapshot(host, observed), "by a restart"

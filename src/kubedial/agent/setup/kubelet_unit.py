@@ -8,11 +8,12 @@ from kubedial.agent.decide.observation import Observation
 from kubedial.agent.node import reloads
 from kubedial.agent.node.host import Host
 from kubedial.agent.node.reloads import KUBELET_DROP_IN
-from kubedial.agent.node.units import config_dir_flag, fallback, kubelet_service, systemd, templates
+from kubedial.agent.node.units import config_dir_flag, fallback, systemd, templates
 from kubedial.agent.node.units.templates import FLAG, FLAG_FILE, KUBEADM_VARIABLE
 from kubedial.agent.setup.checked_restart import Say, undo_on_failure
 from kubedial.agent.storage import atomic_files
 from kubedial.errors import KubedialError
+from kubedial.sources.kubelet import find_kubelet_unit
 from kubedial.sources.units import Unit
 
 _UNDO = (shlex.join(["rm", "-f", str(KUBELET_DROP_IN), FLAG_FILE]), "systemctl daemon-reload")
@@ -38,12 +39,12 @@ def add(host: Host, say: Say, *, permanent: bool, checked: Observation | None) -
     flags = host.on_disk.layers.flags
     with undo_on_failure(host, lambda: undo(host), say, checked) as restart:
         if checked:
-            fallback.arm(fallback.build_script(_UNDO))
-        write(host.unit, permanent=permanent)
-        if not config_dir_flag.is_set_up(kubelet_service.show()):
+            fallback.arm(fallback.build_script(host.launcher.unit.name, _UNDO))
+        write(host.launcher.unit, permanent=permanent)
+        if not config_dir_flag.is_set_up(find_kubelet_unit()):
             systemd.reload_units()
         host.refresh()
-        _require_effect(config_dir_flag.is_set_up(host.unit))
+        _require_effect(config_dir_flag.is_set_up(host.launcher.unit))
         if checked:
             say(f"restarting the kubelet with {FLAG}; pods keep running")
             restart(())
@@ -78,7 +79,7 @@ def is_removed_but_loaded(unit: Unit) -> bool:
 
 def undo(host: Host) -> None:
     remove_drop_in()
-    if is_removed_but_loaded(kubelet_service.show()):
+    if is_removed_but_loaded(find_kubelet_unit()):
         reloads.reload_if_safe(host)
     remove_config_dir()
 
@@ -93,7 +94,7 @@ def remove_drop_in() -> None:
 
 def remove_config_dir() -> None:
     # Someone may have added the same flag since, and a kubelet cannot start without the directory.
-    if not config_dir_flag.is_passed(kubelet_service.show()):
+    if not config_dir_flag.is_passed(find_kubelet_unit()):
         with contextlib.suppress(OSError):
             config_dir_flag.DIRECTORY.rmdir()
 
@@ -101,6 +102,6 @@ def remove_config_dir() -> None:
 def _require_effect(took_effect: bool) -> None:
     if not took_effect:
         raise KubedialError(
-            f"--config-dir cannot be added to {kubelet_service.NAME} by a drop-in",
+            f"--config-dir cannot be added to {find_kubelet_unit().name} by a drop-in",
             f"Add {FLAG} to it yourself, and install again.",
         )

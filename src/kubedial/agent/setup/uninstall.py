@@ -13,7 +13,7 @@ from kubedial.agent.node import reloads
 from kubedial.agent.node.host import Host
 from kubedial.agent.node.inspector import NodeInspector
 from kubedial.agent.node.reloads import KUBELET_DROP_IN
-from kubedial.agent.node.units import config_dir_flag, fallback, kubelet_service
+from kubedial.agent.node.units import config_dir_flag, fallback
 from kubedial.agent.node.units.systemd import AGENT, FALLBACK
 from kubedial.agent.reporting.session import Session
 from kubedial.agent.setup import agent_unit, checked_restart, kubelet_unit, services
@@ -31,6 +31,7 @@ from kubedial.engine.change.dropin import DEFAULT_DIRECTORY, DROP_IN_NAME
 from kubedial.errors import KubedialError
 from kubedial.kube.errors import ClusterError, ThrottledError, UnreachableError
 from kubedial.kube.informer import Backoff
+from kubedial.sources.kubelet import find_kubelet_unit
 from kubedial.sources.units import Unit, systemctl
 
 _OR_FORCE = " Or pass --force, to go ahead regardless."
@@ -79,7 +80,7 @@ def _find_host(*, force: bool) -> Host | None:
     try:
         return Host()
     except KubedialError as error:
-        if force or kubelet_service.show()["LoadState"] == "not-found":
+        if force or find_kubelet_unit()["LoadState"] == "not-found":
             return None
         raise KubedialError(error.message, error.fix + _OR_FORCE) from None
 
@@ -140,7 +141,7 @@ def _remove_files(host: Host | None, store: Store, kept: str, say: Say) -> None:
         host.clean_up()
     if KUBELET_DROP_IN.exists() and not kept:
         directory = host.on_disk.layers.drop_ins if host else None
-        if host and directory and directory.files and config_dir_flag.is_passed(host.unit):
+        if host and directory and directory.files and config_dir_flag.is_passed(host.launcher.unit):
             say(f"{KUBELET_DROP_IN} stays, because others have put drop-ins in {directory.path}")
         else:
             kubelet_unit.remove_drop_in()
@@ -151,7 +152,7 @@ def _remove_files(host: Host | None, store: Store, kept: str, say: Say) -> None:
 def _unload_units(host: Host | None) -> str:
     """Have systemd forget the files that are gone. Return a note if that has to wait."""
     units = [Unit.show(name)["LoadState"] for name in (AGENT, FALLBACK)]
-    needed = "loaded" in units or kubelet_unit.is_removed_but_loaded(kubelet_service.show())
+    needed = "loaded" in units or kubelet_unit.is_removed_but_loaded(find_kubelet_unit())
     if needed and (obstacle := reloads.reload_if_safe(host)):
         return (
             f"systemd has not been reloaded: {obstacle}. It lists the removed files until the next "

@@ -12,7 +12,7 @@ import pkgutil
 import shlex
 from collections.abc import Iterable
 
-from kubedial.agent.node.units import kubelet_service, systemd
+from kubedial.agent.node.units import systemd
 from kubedial.agent.node.units.systemd import FALLBACK, ROOT_SLICE
 from kubedial.agent.storage import atomic_files
 from kubedial.agent.storage.store import PAUSED_FILE, RUNTIME_DIRECTORY, STORE_PATH
@@ -27,10 +27,12 @@ _ONLY_IF_DOWN = SCRIPT.with_name("only-if-down")
 _HEARTBEAT = RUNTIME_DIRECTORY / "heartbeat"
 
 
-def build_script(restore_files: Iterable[str], restore_limits: Iterable[str] = ()) -> str:
+def build_script(
+    unit: str, restore_files: Iterable[str], restore_limits: Iterable[str] = ()
+) -> str:
     """Return the script that runs these shell commands. Each must be safe to run twice."""
     values = {
-        "kubelet": kubelet_service.NAME,
+        "kubelet": unit,
         "script": SCRIPT,
         "ran": _RAN,
         "only_if_down": _ONLY_IF_DOWN,

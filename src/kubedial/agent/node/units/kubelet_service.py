@@ -1,4 +1,4 @@
-"""The kubelet as a systemd service: its name, its phase, why it crashed, and how to restart it."""
+"""The kubelet as a systemd service: its phase, why it crashed, and how to restart it."""
 
 import contextlib
 import subprocess
@@ -12,17 +12,14 @@ from kubedial.agent.node.units.systemd import to_wall_clock
 from kubedial.engine.effective import Effective
 from kubedial.sources.units import Unit, systemctl
 
-NAME = "kubelet.service"
-LOG_COMMAND = f"journalctl -u {NAME.removesuffix('.service')}"
-
 _RESTARTING = ("always", "on-failure")
 _CRASHES = ("exit-code", "core-dump", "watchdog", "timeout", "protocol", "start-limit-hit")
 # Enough to reach past the stacks of a panic, or the usage text after a bad flag.
 _JOURNAL_LINES = 1000
 
 
-def show() -> Unit:
-    return Unit.show(NAME)
+def get_log_command(unit: Unit) -> str:
+    return f"journalctl -u {unit.name.removesuffix('.service')}"
 
 
 def get_start_time(unit: Unit) -> float:
@@ -65,14 +62,14 @@ def restart(last_seen: Unit) -> None:
     """Begin a restart, despite the unit's delay and start limit. A stopped unit stays stopped."""
     never_gives_up = last_seen["Restart"] == "always" and last_seen["StartLimitIntervalUSec"] == "0"
     if never_gives_up and last_seen["ActiveState"] != "failed":
-        systemctl("try-restart", "--no-block", NAME)
+        systemctl("try-restart", "--no-block", last_seen.name)
         return
-    unit = show()
+    unit = Unit.show(last_seen.name)
     stopping = unit["ActiveState"] == "deactivating" and unit["Job"]
     if not stopping and get_phase(unit) != "stopped":
         # Even for a kubelet that runs: our own restart could be the one that reaches the limit.
-        systemctl("reset-failed", NAME)
-        systemctl("restart", "--no-block", NAME)
+        systemctl("reset-failed", unit.name)
+        systemctl("restart", "--no-block", unit.name)
 
 
 class ServiceObserver:
@@ -102,8 +99,9 @@ class ServiceObserver:
         if kubelet.phase != "crashed":
             return kubelet
         if self._last_crash[0] != kubelet.run:
-            message = find_crash_message(_read_output(kubelet.run), find_secrets(config))
-            self._last_crash = (kubelet.run, message or f"it printed nothing. See: {LOG_COMMAND}")
+            message = find_crash_message(_read_output(unit, kubelet.run), find_secrets(config))
+            silence = f"it printed nothing. See: {get_log_command(unit)}"
+            self._last_crash = (kubelet.run, message or silence)
         return msgspec.structs.replace(kubelet, crash_message=self._last_crash[1])
 
 
@@ -118,10 +116,10 @@ class _JournalEntry(msgspec.Struct):
         return message if isinstance(message, str) else bytes(message).decode(errors="replace")
 
 
-def _read_output(run: str) -> str:
+def _read_output(unit: Unit, run: str) -> str:
     """Return the last lines that this run of the service printed."""
     lines: list[str] = []
-    for entry in reversed(_read_journal(f"_SYSTEMD_UNIT={NAME}")):
+    for entry in reversed(_read_journal(f"_SYSTEMD_UNIT={unit.name}")):
         # The journal cannot tell the run of a process that had gone before its line was read.
         if entry.run in (run, ""):
             lines.append(entry.text)

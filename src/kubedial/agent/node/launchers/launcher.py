@@ -1,0 +1,36 @@
+"""What the agent needs from whatever starts the kubelet."""
+
+from typing import NamedTuple, Protocol
+
+from kubedial.agent.decide.observation import KubeletUnit
+from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
+from kubedial.engine.effective import Effective
+from kubedial.sources.units import Unit
+
+
+class Reading(NamedTuple):
+    """The kubelet that runs, and the one that starts next."""
+
+    running: KubeletProcess | None
+    next_start: KubeletInputs
+    pid: int
+    """The process that is, or is about to be, the kubelet. It is 0 if there is none."""
+    sources: tuple[str, ...] = ()
+    """The files from which the next start's command line is made."""
+
+
+class Launcher(Protocol):
+    unit: Unit
+    """The systemd unit that the kubelet runs under, as of the latest `read`."""
+
+    def read(self) -> Reading:
+        """Look at the node. Raises KubedialError without a kubelet, OSError without systemd."""
+
+    def observe(self, config: Effective) -> KubeletUnit:
+        """Return the kubelet's state at the latest `read`, without the secrets in `config`."""
+
+    def ask_binary(self, inputs: KubeletInputs) -> str | None:
+        """Return why the kubelet refuses these inputs. None if it does not, or cannot be asked."""
+
+    def restart(self) -> None:
+        """Begin a restart of the kubelet, and do not wait for it. A stopped one stays stopped."""
