@@ -1,5 +1,6 @@
 """NodeKubeletReport: a node's own layers and facts, so that a plan needs no access to the node."""
 
+import itertools
 from typing import Annotated
 
 import msgspec
@@ -14,6 +15,7 @@ from kubedial.engine.layers import DropInFolder, File, Layers, Skipped
 MAX_REPORTED_BYTES = 256 * 1024
 """A node whose layers are larger than this reports a `problem` in their place."""
 
+_MAX_WORDS = 1024
 _MAX_VALUES = 4096
 """The limit for all of a node's files, with aliases expanded. kubeadm writes about a hundred."""
 
@@ -63,13 +65,26 @@ class ReportedDirectory(Model, frozen=True, kw_only=True):
         return DropInFolder(self.path, files, skipped, self.problem)
 
 
+class FlagSource(Model, frozen=True, kw_only=True):
+    """A run of words of the command line that come from one line of a file."""
+
+    words: Annotated[int, Meta(ge=1, le=_MAX_WORDS)]
+    """How many words there are in the run."""
+    file: str = ""
+    """The unit file or environment file. Empty if it is not known."""
+    line: int = 0
+    """The line in that file."""
+
+
 class ReportedLayers(Model, frozen=True, kw_only=True):
     config: ReportedFile | None = None
     """The --config file."""
     drop_ins: ReportedDirectory | None = None
     """The --config-dir directory."""
-    flags: Annotated[tuple[str, ...], Meta(max_length=1024)] = ()
+    flags: Annotated[tuple[str, ...], Meta(max_length=_MAX_WORDS)] = ()
     """The kubelet's command line, with secrets redacted."""
+    flag_sources: Annotated[tuple[FlagSource, ...], Meta(max_length=_MAX_WORDS)] = ()
+    """Where the words of `flags` are written, in their order."""
     working_directory: str = ""
     """The kubelet's working directory. Empty if it is /."""
 
@@ -79,14 +94,20 @@ class ReportedLayers(Model, frozen=True, kw_only=True):
             config=ReportedFile.of(layers.config) if layers.config else None,
             drop_ins=ReportedDirectory.of(layers.drop_ins) if layers.drop_ins else None,
             flags=layers.flags,
+            flag_sources=tuple(
+                FlagSource(words=len(list(run)), file=file, line=line)
+                for (file, line), run in itertools.groupby(layers.flag_lines)
+            ),
             working_directory="" if layers.working_directory == "/" else layers.working_directory,
         )
 
     def layers(self) -> Layers:
+        lines = ((each.file, each.line) for each in self.flag_sources for _ in range(each.words))
         return Layers(
             config=self.config.file() if self.config else None,
             drop_ins=self.drop_ins.directory() if self.drop_ins else None,
             flags=self.flags,
+            flag_lines=tuple(itertools.islice(lines, len(self.flags))),
             working_directory=self.working_directory or "/",
         )
 

@@ -10,8 +10,6 @@ NEW_GATE_DEFAULTS = "gates"
 
 def find_cause(change: Change, after: Effective) -> Origin | None:
     """Return what sets the new value, or None if nothing sets it any more."""
-    if change.field[0].startswith("--"):
-        return None if change.after is None else Origin("flag", change.field[0])
     return after.origin(*change.field) or (None if change.after is None else Origin("default"))
 
 

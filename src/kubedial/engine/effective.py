@@ -28,6 +28,8 @@ class Effective(msgspec.Struct, frozen=True, kw_only=True):
     """The flags given that have no field, such as `root-dir`, by name without the dashes."""
     findings: tuple[Finding, ...] = ()
     """The errors and warnings of loading. `validate` adds those of the rules."""
+    flag_origins: dict[str, Origin] = {}
+    """Where each flag was last given, with or without a field, by name without the dashes."""
 
     def get(self, *path: str, default: Any = None) -> Any:
         value: Any = self.values
@@ -38,7 +40,9 @@ class Effective(msgspec.Struct, frozen=True, kw_only=True):
         return value
 
     def origin(self, *path: str) -> Origin | None:
-        """Return where the value at `path` came from."""
+        """Return where the value at `path` came from. A flag's path is like `("--root-dir",)`."""
+        if path and path[0].startswith("--"):
+            return self.flag_origins.get(path[0][2:])
         settings = self.history.get(path)
         return settings[-1].origin if settings else None
 

@@ -15,7 +15,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     line: int | None = None
     column: int | None = None
     file: str = ""
-    """For a flag, the environment file that it was read from. `line` is then a line of that."""
+    """For a flag, the unit or environment file that holds it. `line` is then a line of that."""
     profile: str = ""
     """For a value in kubedial's own drop-in, the KubeletProfile that set it."""
 

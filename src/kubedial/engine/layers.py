@@ -39,6 +39,6 @@ class Layers(msgspec.Struct, frozen=True, kw_only=True):
     flags: tuple[str, ...] = ()
     """The command line, without the program's name."""
     flag_lines: tuple[tuple[str, int], ...] = ()
-    """The file and line of each of the leading flags, where they were read from files."""
+    """The file and line of each of the leading flags, or `("", 0)` where that is unknown."""
     working_directory: str = "/"
     """The directory that a relative path of `config` starts from."""

@@ -74,6 +74,7 @@ class _Loader:
             gates=resolve_gates(schema, self._command_line.gates(), gates),
             flags=flags,
             findings=(*self._findings, *self._command_line.findings),
+            flag_origins=self._command_line.origins(),
         )
 
     def _load_legacy_defaults(self) -> Draft:

@@ -99,13 +99,16 @@ def _unset_fields(fragment: ConfigView, problem: Violation) -> list[str]:
 
 def _to_finding(config: ConfigView, problem: Violation) -> Finding:
     name, origin = config.blame((problem.blamed,) if problem.blamed else problem.fields)
+    origin = problem.origin or origin
+    if origin and origin.kind == "flag" and not origin.file:  # A rule knows only the flag's name.
+        origin = config.effective.origin(origin.source) or origin
     return Finding(
         rule=problem.rule,
         severity=read_catalogue()[problem.rule].severity if problem.certain else "warning",
         message=problem.message,
         fix=problem.fix,
         field=parse_path(name) if name else (),
-        origin=problem.origin or origin,
+        origin=origin,
     )
 
 

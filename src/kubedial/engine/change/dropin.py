@@ -162,4 +162,8 @@ def attribute_to_profiles(
         path: tuple(add_profile(path, setting) for setting in settings)
         for path, settings in effective.history.items()
     }
-    return replace(effective, history=history)
+    flag_origins = {
+        name: replace(origin, profile=profiles.get(flag_edits.flag_path(name), ""))
+        for name, origin in effective.flag_origins.items()
+    }
+    return replace(effective, history=history, flag_origins=flag_origins)

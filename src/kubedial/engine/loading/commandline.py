@@ -67,6 +67,9 @@ class CommandLine:
                 values[flag.name] = earlier | value if isinstance(value, dict) else value
         return {name: _format_value(value) for name, value in values.items()}
 
+    def origins(self) -> dict[str, Origin]:
+        return {flag.name: origin for flag, _, origin in self._parsed}
+
     def apply(self, draft: Draft) -> None:
         """Set the field of each flag in `draft`."""
         self._reset_split_streams(draft)
