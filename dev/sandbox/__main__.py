@@ -9,6 +9,7 @@ import click
 from kubedial.errors import KubedialError
 from sandbox import product
 from sandbox.cluster import Sandbox
+from sandbox.layouts import LAYOUTS
 from sandbox.releases import LATEST, binaries
 
 _DEFAULT_NAME = "dev"
@@ -35,14 +36,25 @@ def cli() -> None:
     metavar="COUNT",
     help="Add this many production-like nodes, m1 and so on, each with a kernel of its own.",
 )
+@click.option(
+    "--layout",
+    "layouts",
+    multiple=True,
+    type=click.Choice(list(LAYOUTS)),
+    help="Add a node of this name, with that distribution's units and files. Repeatable.",
+)
 @click.option("--release", default=LATEST, show_default=True, help="Of Kubernetes.")
 @click.option("--bare", is_flag=True, help="Without pods, and without kubedial.")
-def up(name: str, nodes: int, own_kernel: int, release: str, bare: bool) -> None:
+def up(
+    name: str, nodes: int, own_kernel: int, layouts: tuple[str, ...], release: str, bare: bool
+) -> None:
     """Start a cluster with pods, the controller and agents, and leave it up."""
     with Sandbox(name, release) as cluster:
         cluster.add_nodes(*(f"n{number}" for number in range(1, nodes + 1)))
         for number in range(1, own_kernel + 1):
             cluster.add_node(f"m{number}", own_kernel=True)
+        for layout in dict.fromkeys(layouts):
+            cluster.add_node(layout, layout=layout)
         if not bare:
             if cluster.nodes:
                 cluster.run_pods()
@@ -51,7 +63,7 @@ def up(name: str, nodes: int, own_kernel: int, release: str, bare: bool) -> None
     sandbox = f"{sys.executable} -m sandbox"
     which = "" if name == _DEFAULT_NAME else f" --name {name}"
     apply = "" if bare else "  kubedial apply -f examples/dense.yaml\n  kubedial status\n"
-    node = "m1" if own_kernel else "n1"
+    node = layouts[0] if layouts else "m1" if own_kernel else "n1"
     click.echo(
         f"Sandbox {name} is up. As root:\n\n"
         f"  export KUBECONFIG={cluster.kubeconfig}\n"

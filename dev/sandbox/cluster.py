@@ -19,6 +19,8 @@ from sandbox.footprint import Footprint, check_name
 from sandbox.host import why_unavailable
 from sandbox.image import IMAGE
 from sandbox.interrupts import interrupt_on_termination, uninterrupted
+from sandbox.layouts import LAYOUTS
+from sandbox.layouts.frame import provision
 from sandbox.network import NODE_NUMBERS, Network
 from sandbox.node import OWN_KERNEL_MARK, Node
 from sandbox.processes import COMMAND_TIMEOUT, Argument, Daemon, Result
@@ -56,7 +58,7 @@ class Sandbox:
             cleanup.callback(self._release)
             self._footprint.claim()
             self._network.create()
-            self._control_plane.start()
+            self._control_plane.start(token_holders=LAYOUTS)
             (self.directory / "nodes").mkdir()
             (self.directory / "release").write_text(self.release)
             self._cleanup = cleanup.pop_all()
@@ -190,13 +192,17 @@ class Sandbox:
         labels: Mapping[str, str] | None = None,
         *,
         own_kernel: bool = False,
+        layout: str | None = None,
     ) -> Node:
         """Boot a node and join it; it is Ready on return. Safe to call from several threads.
 
         With `own_kernel`, it is a virtual machine, which is slower and more like production.
+        `layout` is a key of `LAYOUTS`: the distribution whose units and files start the kubelet.
         """
+        if layout is not None and layout not in LAYOUTS:
+            raise SandboxError(f"there is no layout {layout}", f"Use one of: {', '.join(LAYOUTS)}.")
         node = self.boot_node(name, release, own_kernel=own_kernel)
-        self._join(node, labels)
+        self._join(node, labels, layout)
         return node
 
     def add_nodes(
@@ -250,8 +256,13 @@ class Sandbox:
     def _is_ready(self, path: str) -> bool:
         return is_ready(self._control_plane.get_object(path))
 
-    def _join(self, node: Node, labels: Mapping[str, str] | None) -> None:
-        node.join()
+    def _join(
+        self, node: Node, labels: Mapping[str, str] | None, layout: str | None = None
+    ) -> None:
+        if layout:
+            provision(node, LAYOUTS[layout], self._control_plane)
+        else:
+            node.join()
         if labels:
             self.kubectl("label", "node", node.name, *map("=".join, labels.items()))
 

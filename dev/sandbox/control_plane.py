@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import ssl
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
@@ -20,7 +21,7 @@ from sandbox.waiting import wait_for
 CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 _ETCD_URL = "http://127.0.0.1:2379"
 
-_KUBELET_CONFIG = {
+KUBELET_CONFIG = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}},
@@ -50,6 +51,7 @@ class ControlPlane:
         # For service accounts too: kubeadm makes their own only on a host with a default route.
         self._signing_key = self._pki / "apiserver.key"
         self._token_file = footprint.directory / "join-token"
+        self._node_tokens = self._pki / "node-tokens.csv"
         self._kubeadm_config = footprint.directory / "kubeadm.yaml"
         self.kubeconfig = footprint.directory / "kubeconfig"
 
@@ -61,10 +63,44 @@ class ControlPlane:
     def join_token(self) -> str:
         return self._token_file.read_text()
 
-    def start(self) -> None:
-        """Return once a node can join, and a pod can be created."""
+    @property
+    def authority(self) -> str:
+        """The certificate of the cluster's CA."""
+        return (self._pki / "ca.crt").read_text()
+
+    def issue_certificate(self, node: str, *, trusted: bool = True) -> str:
+        """Return a key and a client certificate for a node. An untrusted one signs itself."""
+        signer = ("-CA", self._pki / "ca.crt", "-CAkey", self._pki / "ca.key") if trusted else ()
+        return run(
+            *("openssl", "req", "-x509", "-noenc", "-keyout", "-", "-days", "365", *signer),
+            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
+            *("-subj", f"/O=system:nodes/CN=system:node:{node}"),
+            *("-addext", "basicConstraints=CA:FALSE", "-addext", "extendedKeyUsage=clientAuth"),
+        ).stdout
+
+    def issue_token(self, node: str) -> str:
+        """Return a token with a node's identity. A new one takes a restart of the API server."""
+        for line in self._node_tokens.read_text().splitlines():
+            token, _, holder, _ = line.split(",")
+            if holder == node:
+                return token
+        token = self._add_token(node)
+        self.stop_api_server()
+        self.start_api_server()
+        return token
+
+    def _add_token(self, node: str) -> str:
+        token = secrets.token_hex(16)
+        with self._node_tokens.open("a") as tokens:
+            tokens.write(f"{token},system:node:{node},{node},system:nodes\n")
+        return token
+
+    def start(self, token_holders: Iterable[str]) -> None:
+        """Return once a node can join, and a pod can be created. These nodes get a token now."""
         self._start_etcd()
         self._issue_credentials()
+        for node in token_holders:
+            self._add_token(node)
         self.start_api_server()
         self._publish_join_settings()
         controllers = self._start_controllers()
@@ -89,6 +125,7 @@ class ControlPlane:
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
             "--enable-bootstrap-token-auth",
+            f"--token-auth-file={self._node_tokens}",
             "--allow-privileged",
             f"--client-ca-file={pki}/ca.crt",
             f"--tls-cert-file={pki}/apiserver.crt",
@@ -232,7 +269,7 @@ class ControlPlane:
             "certificatesDir": str(self._pki),
             "apiServer": {"certSANs": ["127.0.0.1"]},
         }
-        return [init, cluster, _KUBELET_CONFIG]
+        return [init, cluster, KUBELET_CONFIG]
 
     def _phase(self, *args: str) -> tuple[Argument, ...]:
         kubeadm = binaries(self.release) / "kubeadm"

@@ -1,5 +1,8 @@
 """One node: a machine with its own systemd, containerd and kubelet."""
 
+import contextlib
+from collections.abc import Iterator
+
 from sandbox import disk, processes
 from sandbox.control_plane import CRI_SOCKET, ControlPlane, is_ready
 from sandbox.errors import SandboxError
@@ -93,24 +96,31 @@ class Node:
                 *self._machine.join_options,
                 *args,
             )
-        try:
+        with self._adding_journal():
             # The checks would judge the host: its swap, its kernel's build, its missing tools.
             self.run("kubeadm", "join", "--ignore-preflight-errors=all", *args)
-            self._await_first_ready()
-        except SandboxError as error:
-            journal = self.run("journalctl", "--unit=kubelet", "--lines=10", "--output=cat").stdout
-            raise SandboxError(f"{error}\nThe kubelet's journal ends:\n{journal}") from None
+        self.await_first_ready()
+
+    def await_first_ready(self) -> None:
+        """Wait until a kubelet that has just been given credentials can take pods."""
+        what = f"node {self.name} to be Ready"
+        with self._adding_journal():
+            try:
+                wait_for(self._takes_pods, what, timeout=90)
+            except SandboxError:
+                # A kubelet closes its connections when its first certificate arrives. One that was
+                # creating its CSINode just then has been seen to stay NotReady for good.
+                self.run("systemctl", "restart", "kubelet", check=False)
+                wait_for(self._takes_pods, what)
         self.sync()
 
-    def _await_first_ready(self) -> None:
-        what = f"node {self.name} to be Ready"
+    @contextlib.contextmanager
+    def _adding_journal(self) -> Iterator[None]:
         try:
-            wait_for(self._takes_pods, what, timeout=90)
-        except SandboxError:
-            # A kubelet closes its connections when its first certificate arrives. One that was
-            # creating its CSINode just then has been seen to stay NotReady for good.
-            self.run("systemctl", "restart", "kubelet")
-            wait_for(self._takes_pods, what)
+            yield
+        except SandboxError as error:
+            journal = self.run("journalctl", "--lines=20", "--output=cat").stdout
+            raise SandboxError(f"{error}\nThe node's journal ends:\n{journal}") from None
 
     def sync(self) -> None:
         """Make all that has been written so far outlast a power cut."""
