@@ -90,7 +90,8 @@ REASONS: dict[str, NodeReason] = {
     ),
     "ValueMasked": _hold(
         "A flag or a later drop-in overrides a new value.",
-        "Remove that flag or drop-in from the node, or remove the value from the profile.",
+        "Add the `flags.remove` that the message gives to the profile. For a drop-in, remove that "
+        "from the node, or remove the value from the profile.",
     ),
     "ValueIgnored": _hold(
         "This kubelet release does not know the field, or cannot express the value. The status "
@@ -173,6 +174,15 @@ REASONS: dict[str, NodeReason] = {
         "The kubelet has no usable `--config-dir`.",
         "If the message names pods with devices, drain or reboot the node. Otherwise run "
         "`kubedial agent install` on the node.",
+    ),
+    "FlagsUnavailable": _hold(
+        "The profile has `spec.flags`, and kubedial cannot edit this kubelet's command line.",
+        "Do what the message says. Otherwise change the flags where this node's kubelet is "
+        "started, and keep `spec.flags` in a profile that does not select the node.",
+    ),
+    "AgentTooOld": _hold(
+        "The profile has `spec.flags`, which the node's agent is too old to apply.",
+        "Upgrade the agent on the node. The change then starts by itself.",
     ),
     "NoAssignment": _hold(
         "The node's assignment was withdrawn before it became active.",

@@ -121,6 +121,8 @@ class Report(Model, frozen=True, kw_only=True):
     """The host's capacity and settings, as far as they decide whether a kubelet starts."""
     policy: Policy = Policy()
     """What the node's policy file allows and denies, beyond the default."""
+    flags_unavailable: Message = ""
+    """Why the node cannot take a profile's `spec.flags`. It is absent if the node can."""
     problem: Message = ""
     """Why there are no layers."""
 

@@ -28,6 +28,7 @@ Kind: TypeAlias = Literal[
     "struct",
 ]
 
+Edits: TypeAlias = Literal["any", "remove", "none"]
 Needs: TypeAlias = Literal["harmless", "new-pods", "drain", "reboot", "never"]
 """What changing a field on a live node needs."""
 
@@ -88,6 +89,8 @@ class Flag(msgspec.Struct, frozen=True):
     deprecated: bool
     field: FieldPath
     """Empty if the flag sets no field."""
+    edits: Edits = "any"
+    """Whether a profile may set and remove it, only remove it, or do neither."""
 
 
 class Gate(msgspec.Struct, frozen=True):
@@ -172,6 +175,11 @@ def flag_releases(name: str) -> tuple[Release, ...]:
     return tuple(release for release in RELEASES if name in _read_flags(release))
 
 
+def find_flag(name: str) -> Flag | None:
+    """Return the flag as the newest release that has it knows it."""
+    return next(filter(None, (_read_flags(each).get(name) for each in reversed(RELEASES))), None)
+
+
 def gate_releases(name: str) -> tuple[Release, ...]:
     """Return the known releases that have this gate."""
     return tuple(release for release in RELEASES if name in read_gates(release))
@@ -180,8 +188,8 @@ def gate_releases(name: str) -> tuple[Release, ...]:
 @functools.cache
 def _read_flags(release: Release) -> dict[str, Flag]:
     return {
-        name: Flag(name, kind, deprecated == "yes", _parse_field_cell(field))
-        for name, kind, span, deprecated, field in tables.rows("flags", 5)
+        name: Flag(name, kind, deprecated == "yes", _parse_field_cell(field), cast(Edits, edits))
+        for name, kind, span, deprecated, edits, field in tables.rows("flags", 6)
         if tables.covers(span, release)
     }
 

@@ -81,7 +81,7 @@ def check_assignment(
 
     # A completed revision may be older than this node's release. The binary is asked what to
     # omit, and it must not see a path that the policy forbids.
-    if assignment.completed and not gate.check_policy(node, propose(wanted)):
+    if assignment.completed and not gate.check_permitted(node, propose(wanted)):
         wanted = omit_refused_values(wanted, node)
     return wanted, gate.check_restart(with_pods(node, observed.cluster), propose(wanted))
 

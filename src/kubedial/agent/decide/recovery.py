@@ -5,7 +5,7 @@ import msgspec
 from kubedial.agent.decide.observation import Observation
 from kubedial.agent.decide.state import LOCAL, AppliedConfig, DropInHeader, State
 from kubedial.agent.decide.trial import DEFAULT_SOAK, new_trial
-from kubedial.engine.change.dropin import flatten, read_drop_in_header
+from kubedial.engine.change.dropin import flatten, read_drop_in_header, read_flag_values
 from kubedial.engine.documents import DocumentError, read_plain
 from kubedial.engine.layers import File
 
@@ -33,6 +33,7 @@ def parse_drop_in(drop_in: str) -> AppliedConfig | None:
     try:
         header = msgspec.json.decode(read_drop_in_header(drop_in), type=DropInHeader)
         (config,) = read_plain(File("", drop_in.encode()))
-        return AppliedConfig.of(header, flatten(config)).replace(drop_in=drop_in)
+        values = flatten(config) | read_flag_values(drop_in)
+        return AppliedConfig.of(header, values).replace(drop_in=drop_in)
     except (msgspec.DecodeError, DocumentError, ValueError, TypeError):
         return None

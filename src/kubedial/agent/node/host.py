@@ -70,6 +70,11 @@ class Host:
         return (self.running.inputs if self.running else self.on_disk).config
 
     @property
+    def flags_unavailable(self) -> str:
+        """Why the kubelet's next start would not get our edits to its flags, if it would not."""
+        return ""
+
+    @property
     def drop_in_path(self) -> Path:
         return Path(drop_in_path(self.on_disk.layers))
 

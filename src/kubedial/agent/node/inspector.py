@@ -33,6 +33,7 @@ class NodeInspector:
             next_start=host.on_disk,
             running=host.running,
             policy=host.policy,
+            flags_unavailable=host.flags_unavailable,
             read_facts=host.facts,
             add_usage=lambda pods, wanted, facts: add_usage(pods, host.config, wanted, facts),
             ask_binary=ask,

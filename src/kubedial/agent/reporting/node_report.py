@@ -3,13 +3,19 @@
 import msgspec
 
 from kubedial.agent.node.host import Host
+from kubedial.api.meta import clipped
 from kubedial.api.report import MAX_REPORTED_BYTES, Report, ReportedLayers
 from kubedial.engine.file_redaction import redact_layers
 
 
 def build_report(host: Host) -> Report:
     layers = host.on_disk.with_drop_in("").layers
-    report = Report(kubelet_version=host.on_disk.version, facts=host.facts(), policy=host.policy)
+    report = Report(
+        kubelet_version=host.on_disk.version,
+        facts=host.facts(),
+        policy=host.policy,
+        flags_unavailable=clipped(host.flags_unavailable),
+    )
     reported = ReportedLayers.of(redact_layers(layers))
     try:
         # The round trip applies the limits that the API server would.

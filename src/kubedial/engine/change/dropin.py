@@ -129,6 +129,12 @@ def read_drop_in_header(text: str) -> str:
     return text.removeprefix(_NOTICE).partition("\n")[0][2:] if text.startswith(_NOTICE) else ""
 
 
+def read_flag_values(text: str) -> Values:
+    """Return the edits to the flags in a file that `drop_in_text` wrote."""
+    edits = flag_edits.read_flag_edits(text)
+    return {flag_edits.flag_path(name): value for name, value in edits.items()}
+
+
 def drop_in_path(layers: Layers) -> str:
     return posixpath.join(
         layers.drop_ins.path if layers.drop_ins else DEFAULT_DIRECTORY, DROP_IN_NAME

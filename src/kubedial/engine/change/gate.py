@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubedial.engine.change.compose import AcknowledgedBy, compose_values
 from kubedial.engine.change.dropin import Values
+from kubedial.engine.change.flag_checks import FLAG_REFUSED, check_flag_edit
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
 from kubedial.engine.change.pending_edits import is_running_already, object_to_pending_edits
 from kubedial.engine.change.pod_risk.amounts import has_room_for
@@ -18,7 +19,9 @@ from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath
+from kubedial.engine.loading.flag_edits import flag_path, is_flag, select_flag_edits
 from kubedial.engine.release import Release
+from kubedial.engine.words import format_list
 
 OLDEST_RELEASE = Release(1, 30)
 """Before this release, drop-ins are an experiment that the kubelet has to be told to allow."""
@@ -53,6 +56,8 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True):
     """Lets the binary start on a question that `ask_binary` will probably ask."""
     why_flag_waits: Callable[[], str] = lambda: ""
     """Says why a --config-dir that has been installed is not in effect yet, if that is so."""
+    flags_unavailable: str = ""
+    """Why the kubelet would be started without our edits to its flags, if it would."""
 
     @property
     def current(self) -> KubeletInputs:
@@ -88,7 +93,8 @@ class ProposedChange(msgspec.Struct, frozen=True, kw_only=True):
 def check_restart(node: NodeView, change: ProposedChange) -> Review:
     """Return whether the kubelet may be restarted with the change, and whether it needs to be."""
     # The policy comes first, so that neither we nor the binary open a path that it forbids.
-    if objection := check_policy(node, change) or check_drop_ins(node):
+    objection = check_permitted(node, change) or check_drop_ins(node) or _check_flags(node, change)
+    if objection:
         return Review(objections=(objection,))
     if change.wanted != change.active:  # The binary is the slowest check, so it runs meanwhile.
         node.prefetch_binary(node.next_start.with_values(change.wanted))
@@ -118,7 +124,32 @@ def check_plain_restart(node: NodeView) -> Review:
     return Review(objections=objections)
 
 
-def check_policy(node: NodeView, change: ProposedChange) -> Objection | None:
+def check_permitted(node: NodeView, change: ProposedChange) -> Objection | None:
+    """Return an objection to values that not even the kubelet binary may be asked about."""
+    return _check_flag_edits(change) or _check_policy(node, change)
+
+
+def _check_flag_edits(change: ProposedChange) -> Objection | None:
+    """Return the refusal of a new edit to the flags that is wrong on every node."""
+    for name, value in select_flag_edits(change.wanted | change.left_out).items():
+        path = flag_path(name)
+        is_new = all(each.get(path, msgspec.UNSET) != value for each in change.accepted)
+        if not (is_new and (error := check_flag_edit(name, value))):
+            continue
+        rule = "" if error.rule == FLAG_REFUSED else error.rule
+        rules = (*change.acknowledged, *change.acknowledged_by.get(change.owners.get(path, ""), ()))
+        if not (rule and rule in rules):
+            return Objection(
+                outcome="refuse",
+                reason="InvalidConfiguration",
+                message=f"{error.message}. {error.fix}",
+                rule=rule,
+                field=error.field,
+            )
+    return None
+
+
+def _check_policy(node: NodeView, change: ProposedChange) -> Objection | None:
     """Return the policy's objection to the values, with or without those that are left out."""
     layers, release = node.next_start.layers, node.next_start.release
     cases = [change.wanted | change.left_out, change.wanted] if change.left_out else [change.wanted]
@@ -141,6 +172,18 @@ def check_drop_ins(node: NodeView) -> Objection | None:
     else:
         return None
     return Objection(outcome="hold", reason="DropInsUnavailable", message=message)
+
+
+def _check_flags(node: NodeView, change: ProposedChange) -> Objection | None:
+    """Return an objection if the kubelet would not get our edits to its flags."""
+    paths = sorted(filter(is_flag, change.wanted))
+    if not (paths and node.flags_unavailable):
+        return None
+    message = (
+        f"kubedial cannot change {format_list(map(format_path, paths))} on this node: "
+        f"{node.flags_unavailable}"
+    )
+    return Objection(outcome="hold", reason="FlagsUnavailable", message=message, field=paths[0])
 
 
 def predict(node: NodeView, change: ProposedChange) -> Review:

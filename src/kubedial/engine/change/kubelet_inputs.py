@@ -2,14 +2,16 @@
 
 import functools
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from kubedial.engine.change.dropin import Values, drop_in_path, drop_in_text, with_drop_in
 from kubedial.engine.effective import Effective
 from kubedial.engine.layers import Layers
 from kubedial.engine.loader import load_best_effort
+from kubedial.engine.loading import flag_edits
 from kubedial.engine.loading.flags import flag_value
 from kubedial.engine.release import Release
 
@@ -46,7 +48,7 @@ class KubeletInputs(msgspec.Struct, frozen=True, kw_only=True):
         """Return these inputs with this text as kubedial's drop-in. Empty text removes it."""
         if not (text or self.layers.drop_ins):
             return self
-        return msgspec.structs.replace(self, layers=with_drop_in(self.layers, text or None))
+        return replace(self, layers=with_drop_in(self.layers, text or None))
 
     def with_values(self, values: Values) -> "KubeletInputs":
         return self.with_drop_in(drop_in_text(values) if values else "")
@@ -54,6 +56,19 @@ class KubeletInputs(msgspec.Struct, frozen=True, kw_only=True):
     def loaded_with(self, values: Values) -> Effective:
         """Return the configuration that the kubelet would have with these values in our drop-in."""
         return self.with_values(values).config
+
+    def before_flag_edits(self, own_flags: Sequence[str]) -> "KubeletInputs":
+        """Return the inputs of a process, whose flags are as it got them, without our edits.
+
+        If it never got the edits, they are taken out of its drop-in, so that none counts as tried.
+        """
+        flags, edits = self.layers.flags, flag_edits.read_flag_edits(self.drop_in)
+        if not edits:
+            return self
+        if not flag_edits.are_applied(flags, edits):
+            return self.with_drop_in(flag_edits.without_flag_lines(self.drop_in))
+        flags = flag_edits.restore_flags(flags, edits, own_flags)
+        return replace(self, layers=replace(self.layers, flags=flags))
 
     def paths(self) -> Iterator[str]:
         """Yield each configuration file, and each directory that holds a drop-in."""

@@ -88,4 +88,4 @@ def _argument_at(flags: Sequence[str], index: int) -> Argument:
 @functools.cache
 def _kinds() -> dict[str, str]:
     """Return each flag's kind. No switch has ever gained a value, so this needs no release."""
-    return {row[0]: row[1] for row in tables.rows("flags", 5)}
+    return {row[0]: row[1] for row in tables.rows("flags", 6)}

@@ -208,6 +208,7 @@ def _check_kind(
         next_start=KubeletInputs(program="", version=report.kubelet_version, layers=current.layers),
         policy=report.policy,
         read_facts=lambda _: report.facts,
+        flags_unavailable=report.flags_unavailable,
     )
     change = ProposedChange(
         active=current.values,

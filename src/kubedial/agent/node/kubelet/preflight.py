@@ -13,6 +13,7 @@ from kubedial.agent.node.units.crash_log import find_crash_message, find_secrets
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.engine.layers import Layers
+from kubedial.engine.loading.flag_edits import with_edited_flags
 from kubedial.engine.loading.flags import FLAG_DEFAULTS, flag_value
 
 _STOPPED_AT_LOCK = "unable to acquire file lock"
@@ -21,7 +22,7 @@ _TIMEOUT = 10
 
 def ask_binary(inputs: KubeletInputs) -> str | None:
     """Return why the binary refuses these inputs, or None if it does not or cannot be asked."""
-    layers = inputs.layers
+    layers = with_edited_flags(inputs.layers)
     if layers.drop_ins is None or "--" in layers.flags:  # Flags after `--` would be ignored.
         return None
     try:
