@@ -29,6 +29,8 @@ AWAITING_ACCESS = "AwaitingAccess"
 STARTING = "Starting"
 """The reason of Confirmed until the kubelet has started with the values."""
 
+FLAGS_FEATURE = "Flags"
+
 STORE_DIRECTORY = "/var/lib/kubedial"
 FILES_PREFIX = "files-"
 
@@ -105,7 +107,8 @@ class Variant(Model, frozen=True, kw_only=True):
     config_map: ConfigMapSource
     """The ConfigMap that this variant was read from."""
     content: Content
-    """A partial KubeletConfiguration as JSON text, in which null unsets a value."""
+    """A partial KubeletConfiguration as JSON text, in which null unsets a value. A key such as
+    `--max-pods` sets that flag, or removes it."""
     files: SiblingFiles = ()
     """The ConfigMap's other keys. Relative paths in the content refer to them."""
 
@@ -127,7 +130,8 @@ class Revision(RevisionRef, frozen=True, kw_only=True):
     priority: int = 0
     """The profile's priority."""
     content: Content
-    """A partial KubeletConfiguration as JSON text, in which null unsets a value."""
+    """A partial KubeletConfiguration as JSON text, in which null unsets a value. A key such as
+    `--max-pods` sets that flag, or removes it."""
     auto_reserve: AutoReserve = ()
     """The entries of kubeReserved that the node sizes from its own capacity."""
     replace: bool = False
@@ -388,6 +392,9 @@ class NodeConfigStatus(Model, frozen=True, kw_only=True):
     local_config: Word = ""
     """A digest of the node's own kubelet settings and cgroup version, without its name and
     addresses. Each group of nodes with the same digest gets its own canary."""
+    features: Annotated[tuple[Word, ...], Meta(max_length=MAX_LISTED)] = ()
+    """What the agent understands that an older one does not. With Flags, it may be given a profile
+    that has `spec.flags`."""
     stale_pods: NodeError | None = None
     """The pods that were created under a value that has been taken back, and keep it."""
     unapplied: Annotated[tuple[UnappliedValue, ...], Meta(max_length=MAX_LISTED)] = ()

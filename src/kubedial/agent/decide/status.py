@@ -73,6 +73,7 @@ def build_status(
         unchanged=state.unchanged and state.trial is None,
         outdated=is_outdated(state),
         local_config=observed.local_config,
+        features=(nodeconfig.FLAGS_FEATURE,),
         stale_pods=state.stale_pods,
         unapplied=values[: nodeconfig.MAX_LISTED],
         drift=tuple(gravest_first[: nodeconfig.MAX_LISTED]),

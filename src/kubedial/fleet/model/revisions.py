@@ -15,7 +15,7 @@ from kubedial.api.profile_reader import without_nulls
 from kubedial.engine.change.dropin import Values, flatten, nest
 from kubedial.engine.fieldpaths import format_path, overlap, parse_path
 from kubedial.engine.findings import FieldPath
-from kubedial.engine.loading.flag_edits import flag_path
+from kubedial.engine.loading.flag_edits import flag_path, is_flag
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES
 from kubedial.errors import UsageError
@@ -161,6 +161,11 @@ def read_values(revision: Revision) -> Values:
     sized: Values = {("kubeReserved", resource): AUTO_SIZED for resource in revision.auto_reserve}
     forms = (flatten(json.loads(each.content)) for each in list_release_forms(revision))
     return sized | {path: value for form in forms for path, value in form.items()}
+
+
+@functools.lru_cache(maxsize=4096)
+def edits_flags(revision: Revision) -> bool:
+    return any(map(is_flag, read_values(revision)))
 
 
 def list_fields(revision: Revision) -> frozenset[str]:

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from kubedial.api.nodeconfig import MAX_ASSIGNMENT_BYTES, MAX_REVISIONS, NodeError
+from kubedial.api.nodeconfig import FLAGS_FEATURE, MAX_ASSIGNMENT_BYTES, MAX_REVISIONS, NodeError
 from kubedial.api.reasons import REASONS, node_error
 from kubedial.engine.words import format_list
 from kubedial.fleet.model.nodes import Fleet, FleetNode
-from kubedial.fleet.model.revisions import find_known_release, measure_size
+from kubedial.fleet.model.revisions import edits_flags, find_known_release, measure_size
 from kubedial.fleet.model.selection import selects
 from kubedial.fleet.rollout.spec_edits import find_missing_revisions, resolve_revisions
 from kubedial.fleet.rollout.targets import RolloutTarget
@@ -18,6 +18,7 @@ def check_assignable(target: RolloutTarget, node: FleetNode, fleet: Fleet) -> No
         message = f"its NodeKubeletConfig cannot be written: {refusal}"
         return node_error("AssignmentRejected", message)
     error = check_variant(target, node, fleet) or _check_release(target, node, fleet)
+    error = error or _check_agent(target, node, fleet)
     if error is None and node.promoted_revisions.keys() - {target.name}:
         error = _check_size(target, node, fleet) or _check_untried_values(target, node, fleet)
     return error or _check_other_profiles(target, node, fleet)
@@ -31,6 +32,18 @@ def check_variant(target: RolloutTarget, node: FleetNode, fleet: Fleet) -> NodeE
     if revision is None or revision.for_release(node.release):
         return None
     return node_error("NoConfigForRelease", revision.describe_missing_variant(node.release))
+
+
+def _check_agent(target: RolloutTarget, node: FleetNode, fleet: Fleet) -> NodeError | None:
+    """Return an error if the node's agent would take the revision's flags for unknown fields."""
+    if FLAGS_FEATURE in node.status.features:
+        return None
+    wanted = target.wanted_revision(node, fleet)
+    is_latest = wanted == target.revision.revision
+    revision = target.revision if is_latest else fleet.history.get((target.name, wanted))
+    if revision is None or not edits_flags(revision):
+        return None
+    return node_error("AgentTooOld", "its agent is too old for spec.flags. Upgrade the agent.")
 
 
 def _check_release(target: RolloutTarget, node: FleetNode, fleet: Fleet) -> NodeError | None:

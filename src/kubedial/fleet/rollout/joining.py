@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from kubedial.api.nodeconfig import Revision
+from kubedial.api.nodeconfig import FLAGS_FEATURE, Revision
 from kubedial.api.reasons import needs_a_person
 from kubedial.fleet.model.nodes import UNDONE_PHASES, AssignmentPhase, Fleet, FleetNode
-from kubedial.fleet.model.revisions import find_disagreements
+from kubedial.fleet.model.revisions import edits_flags, find_disagreements
 from kubedial.fleet.model.selection import selects
 from kubedial.fleet.model.untried import find_first_uses
 from kubedial.fleet.rollout.targets import Direction, RolloutTarget
@@ -67,6 +67,7 @@ def _find_offers(node: FleetNode, targets: Sequence[RolloutTarget], fleet: Fleet
         for target, revision in lacking
         if (content := fleet.history.get((target.name, revision)))
         and content.for_release(node.release)
+        and (FLAGS_FEATURE in node.status.features or not edits_flags(content))
         and not any(_are_in_conflict(content, other) for other in together)
         and not _has_been_offered(node, target, fleet)
     ]
