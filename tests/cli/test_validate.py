@@ -79,7 +79,9 @@ def test_the_shape_of_the_data(output, read):
         "release": "1.34",
         "checkedAgainstBinary": True,
         "valid": False,
-        "results": [{"name": "a.yaml", "profile": None, "valid": False, "facts": None}],
+        "results": [
+            {"name": "a.yaml", "profile": None, "release": "1.34", "valid": False, "facts": None}
+        ],
     }
     assert error == {
         "rule": "value-out-of-range",
@@ -202,6 +204,7 @@ def test_a_clean_run_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in log.split("\n")}
     assert "kubedial.engine.rules" in imported
     assert imported.isdisjoint({"rich", "urllib3", "ssl", "kubedial.api", "importlib.metadata"})
+    assert imported.isdisjoint({"kubedial.engine.formats", "tomllib", "email"})
 
 
 def test_a_good_file_pays_for_no_slow_import():
@@ -211,7 +214,12 @@ def test_a_good_file_pays_for_no_slow_import():
     )
     imported = set(done.stderr.split())
     assert "kubedial.engine.validation" in imported
-    assert not imported & {"rich", "urllib3", "kubedial.engine.redaction"}
+    assert not imported & {
+        "rich",
+        "urllib3",
+        "kubedial.engine.redaction",
+        "kubedial.engine.formats",
+    }
 
 
 def whole(name="a", **spec):

@@ -26,7 +26,7 @@ def found_in(text: str) -> list[Effective]:
         ('{"kubeletconfig":\n {"maxPods": 7}}', 2, 3),
         (f"kind: InitConfiguration\n---\n{CONFIG}---\n", 5, 1),
         (f"kind: ConfigMap\ndata:\n  other: a\n  key: |\n{INDENTED}", 7, 5),
-        (f"kind: ConfigMap\ndata:\n  key: |\n    ---\n{INDENTED}", 7, 1),
+        (f"kind: ConfigMap\ndata:\n  key: |\n    ---\n{INDENTED}", 7, 5),
         ("kind: ConfigMap\ndata:\n  kubelet: |-\n\n    maxPods: 7", 5, 5),
         (f"kind: List\nitems:\n- data:\n   kubelet: |\n{INDENTED}", 7, 5),
         (json.dumps({"metadata": {"a": CONFIG}, "data": {"kubelet": CONFIG}}, indent=1), 6, 3),

@@ -52,6 +52,8 @@ class ExportSource(NamedTuple):
     base: Layers | None = None
     """What a drop-in or a patch will be laid over, if that is known."""
     notes: Sequence[str] = ()
+    name: str = "exported"
+    """The name for an object that holds the values."""
 
 
 def export_node(kubelet: NodeKubelet, config_map: File | None) -> ExportSource:
@@ -80,11 +82,12 @@ def export_profiles(
         notes += describe_resolved_paths(layers, effective)
     layers = base or Layers(config=DEFAULT_CONFIG)
     ordered = sorted(profiles, key=lambda each: (each.spec.priority, each.metadata.name))
+    name = ordered[-1].metadata.name if ordered else "exported"
     revisions = [build_revision(each) for each in ordered]
     merged, _ = merge_for_node(revisions, layers, release, HostFacts())
     values = reexpress.overlay(values, merged)
     layers = with_drop_in(layers, drop_in_text(values))
-    return ExportSource(values, layers, load(layers, release), base, notes)
+    return ExportSource(values, layers, load(layers, release), base, notes, name)
 
 
 def choose_profiles(
@@ -124,13 +127,18 @@ def convert_to(form: str, source: ExportSource, *, with_secrets: bool) -> tuple[
     else:
         restated = reexpress.Reexpressed(source.values)
     notes = [*source.notes, *_check_restated(source, restated, form)]
-    values = restated.values
+    values, on_secrets = drop_secrets(restated.values, with_secrets=with_secrets)
+    return values, notes + on_secrets
+
+
+def drop_secrets(values: Values, *, with_secrets: bool) -> tuple[Values, list[str]]:
+    """Return the values without redacted secrets, or without any, and notes that say so."""
     why = "only a redacted copy is available"
     values, on_redacted = leave_out(values, reexpress.find_redacted(values), why)
     secrets = [] if with_secrets else reexpress.find_secrets(values)
     why = "secrets are never printed. Use --output-dir to write them."
     values, on_secrets = leave_out(values, secrets, why)
-    return values, notes + on_redacted + on_secrets
+    return values, on_redacted + on_secrets
 
 
 def _check_restated(

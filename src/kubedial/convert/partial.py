@@ -11,7 +11,7 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.kubeadm.writing import INSTANCE_CONFIG_SINCE, NO_PATCHES, SOCKET
 from kubedial.engine.layers import File, Layers
-from kubedial.engine.loading.config_file import DEFAULT_CONFIG, KIND, FoundConfig
+from kubedial.engine.loading.config_file import DEFAULT_CONFIG, KIND, FoundConfig, find_overlay
 from kubedial.engine.loading.defaults import SELF_SIGNED
 from kubedial.engine.loading.merging import DROP_IN_SUFFIX
 from kubedial.engine.redaction import redact_path
@@ -63,6 +63,8 @@ def describe_left_out(fields: Sequence[FieldPath], why: str) -> list[str]:
 
 def _is_whole_file(config: File | None) -> bool:
     if config is None or config is DEFAULT_CONFIG or config.path.endswith(DROP_IN_SUFFIX):
+        return False
+    if (overlay := find_overlay(config)) and overlay.platform.base:
         return False
     document = config.document if isinstance(config, FoundConfig) else None
     return document is None or document.root.get("kind") == KIND

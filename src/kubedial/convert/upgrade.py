@@ -59,15 +59,21 @@ class UpgradeCheck(NamedTuple):
 
 
 def check_layers(
-    name: str, layers: Layers, release: Release, target: Release | None
+    inputs: Mapping[str, tuple[Layers, Release]], target: Release | None
 ) -> UpgradeCheck:
-    """Check files and flags against `target`, or else against the next release."""
-    target = target or _find_next_release(release)
-    if target <= release:
+    """Check each named input against `target`, or else against the release after its own."""
+    checked, issues, upgraded = [], {}, []
+    for name, (layers, release) in inputs.items():
+        to = target or _find_next_release(release)
+        if to <= release:
+            upgraded.append(name)
+            continue
+        issues[name] = _list_issues(predict_upgrade(layers, release, layers, to), to, {})
+        checked.append(Checked(name, str(release), str(to)))
+    if not checked:
         problem = f"the input is read as kubelet {release}, so {target} is no upgrade"
         raise UsageError(problem, "Give the release that it runs on today with --kubelet-version.")
-    issues = _list_issues(predict_upgrade(layers, release, layers, target), target, {})
-    return UpgradeCheck([Checked(name, str(release), str(target))], _group({name: issues}), {}, [])
+    return UpgradeCheck(checked, _group(issues), {}, upgraded)
 
 
 def check_nodes(

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +16,7 @@ from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.layers import File
 from kubedial.engine.loading.config_file import HEADER, KIND, FoundConfig, check_header
 from kubedial.engine.loading.decoding import fold
+from kubedial.engine.release import Release
 from kubedial.engine.words import find_nearest
 
 # Where /configz, OpenShift, eksctl, nodeadm and Talos keep a configuration that may lack a header.
@@ -26,7 +27,7 @@ _WRAPPER_KEYS = (
     ("kubelet", "config"),
     ("kubelet", "extraConfig"),
 )
-_LITERAL_BLOCK = re.compile(r"\|[^\n]*\n(?>(?:[ \t\r]*+\n)*)( *)")
+_OWN_KINDS = (KIND, "KubeletProfile")
 
 
 class Discovery(NamedTuple):
@@ -40,13 +41,22 @@ class Discovery(NamedTuple):
     """That profile's `spec.unset`, as one drop-in for each field."""
     config_map: bool = False
     """Whether that profile takes its settings from a ConfigMap, which is not read here."""
+    name: str = ""
+    """What tells it from the file's other configurations, such as the name of a node group."""
+    release: Release | None = None
+    """The kubelet release that the file asks for."""
 
 
 def discover(file: File) -> list[Discovery]:
     """Return each configuration in the file, or else one entry whose findings say what is wrong."""
     try:
-        documents = read_documents(file)
-        found = [each for document in documents for each in _Search(file, document).search()]
+        documents, of_platforms, claimed = _read_formats(file)
+        found = [
+            each for document in documents for each in _Search(file, document, claimed).search()
+        ]
+        if of_platforms:
+            is_absent = any(f.rule == "settings-absent" for f in of_platforms[0].file.findings)
+            return found if found and is_absent else [*of_platforms, *found]
         if not found and documents and _looks_like_misspelt_fields(documents[0].root):
             found = [_Search(file, documents[0]).as_fragment()]
         if not found:
@@ -63,14 +73,53 @@ def discover(file: File) -> list[Discovery]:
     return found
 
 
+def _read_formats(file: File) -> tuple[list[Document], list[Discovery], Collection[int]]:
+    """Return the file's documents, what platforms' formats find, and the ids of what they claim."""
+    documents, fault = [], None
+    try:
+        documents = read_documents(file)
+    except DocumentError as error:
+        fault = error
+    if not fault and all(map(_is_plain, documents)):
+        return documents, [], ()
+    from kubedial.engine.formats import reading  # Slow to import, and a plain file is spared it.
+
+    if own_syntax := reading.parse_own_syntax(file):
+        documents, claims = [], [own_syntax]
+    elif fault:
+        raise fault
+    else:
+        claims = reading.claim_documents(documents)
+    found = [
+        Discovery(reading.to_config(file, each), name=each.name, release=each.release)
+        for each in reading.read_claims(claims)
+    ]
+    return documents, found, {id(root) for _, roots in claims for root in roots}
+
+
+def _is_plain(document: Document) -> bool:
+    """Return True if the document is in no platform's format, whatever stands beside it."""
+    root = document.root
+    if not isinstance(root.value, dict) or "kind" in root.value:
+        return root.get("kind") in _OWN_KINDS
+    # AKS's JSON has some of the kubelet's names.
+    return not document.is_json and _field_names().issuperset(map(fold, root.value))
+
+
 class _Search:
     """Searches one document of a file, including the documents that its strings hold."""
 
-    def __init__(self, file: File, document: Document, in_string: bool = False) -> None:
+    def __init__(
+        self, file: File, document: Document, claimed: Collection[int] = (), in_string: bool = False
+    ) -> None:
+        """`claimed` has the ids of the nodes that a format has read, which are passed over."""
+        self._claimed = claimed
         self._file, self._document, self._is_in_string = file, document, in_string
 
     def search(self) -> Iterator[Discovery]:
         root = self._document.root
+        if id(root) in self._claimed:
+            return
         if root.get("kind") == KIND:
             yield self._extract(root, (), "" if root.get("apiVersion") else "it has no apiVersion")
         elif root.get("kind") is None and _looks_like_fields(root):
@@ -82,6 +131,8 @@ class _Search:
         return self._extract(self._document.root, (), "it lacks the apiVersion and kind header")
 
     def _search_node(self, node: DocumentNode, path: FieldPath) -> Iterator[Discovery]:
+        if id(node) in self._claimed:
+            return
         if node.get("kind") == "KubeletProfile":
             config = node.find("spec", "config")
             name = str(node.get("metadata", "name") or "")
@@ -110,42 +161,19 @@ class _Search:
     def _unset_as_drop_ins(self, names: object) -> Iterator[FoundConfig]:
         for name in names if isinstance(names, list) else ():
             if isinstance(name.value, str):
-                node = DocumentNode(None, name.origin)
-                for key in reversed(parse_path(name.value)[: tree.MAX_DEPTH]):
-                    node = DocumentNode({key: node}, name.origin)
+                path = parse_path(name.value)[: tree.MAX_DEPTH]
+                node = DocumentNode(None, name.origin).nest_under(path)
                 yield FoundConfig(self._file.path, self._file.content, document=Document(node))
 
     def _search_string(self, node: DocumentNode, path: FieldPath) -> Iterator[Discovery]:
         names_kind = re.search(rf"""\bkind["']?\s*:\s*["']?{KIND}\b""", node.value)
         if not names_kind and (path[-2:-1] != ("data",) or "kubelet" not in path[-1].lower()):
             return
-        for document in self._read_string(node):
+        from kubedial.engine.documents.embedded import read_embedded  # Few files need it.
+
+        for document in read_embedded(node):
             for found in _Search(self._file, document, in_string=True).search():
                 yield found._replace(refusal=_describe_nesting(path))
-
-    def _read_string(self, node: DocumentNode) -> list[Document]:
-        """Parse the documents in a string. Only those in a `|` block keep their line numbers."""
-        block = _LITERAL_BLOCK.match(self._text, node.start)
-        text = node.value
-        if block and not re.search("(?m)^---", text):
-            text = re.sub("(?m)^(?=.)", block[1], text)
-        inner = File(self._file.path, text.encode())
-        line = node.origin.line or 1
-
-        def place(origin: Origin) -> Origin:
-            moved = msgspec.structs.replace(origin, line=line + (origin.line or 1))
-            return moved if block else node.origin
-
-        try:
-            return [_relocate(document, place) for document in read_documents(inner)]
-        except DocumentError as error:
-            fault = error.finding
-            where = place(fault.origin or node.origin)
-            raise DocumentError(where, fault.message, fault.fix, fault.rule) from None
-
-    @functools.cached_property
-    def _text(self) -> str:
-        return read_text(self._file)
 
     @functools.cached_property
     def _duplicates_below(self) -> dict[FieldPath, list[Duplicate]]:
@@ -173,19 +201,6 @@ class _Search:
             findings=tuple(check_header(node, header)),
         )
         return Discovery(found, refusal)
-
-
-def _relocate(document: Document, place: Callable[[Origin], Origin]) -> Document:
-    """Return the document with `place` applied to every origin in it."""
-
-    def move(node: DocumentNode) -> DocumentNode:
-        return DocumentNode(node.map_children(move), place(node.origin))
-
-    duplicates = (
-        msgspec.structs.replace(each, first=place(each.first), second=place(each.second))
-        for each in document.duplicates
-    )
-    return Document(move(document.root), tuple(duplicates), document.is_json)
 
 
 def _describe_nesting(path: FieldPath) -> str:

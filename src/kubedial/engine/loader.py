@@ -3,12 +3,13 @@
 import functools
 import posixpath
 
+from kubedial.engine.documents import DocumentNode
 from kubedial.engine.effective import Effective, LoadError, Setting
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import DropInFolder, File, Layers, Skipped
 from kubedial.engine.loading import defaults, merging
 from kubedial.engine.loading.commandline import CommandLine
-from kubedial.engine.loading.config_file import FoundConfig, read_layer
+from kubedial.engine.loading.config_file import FoundConfig, find_overlay, read_layer
 from kubedial.engine.loading.decoding import Dialect, decode
 from kubedial.engine.loading.draft import Draft
 from kubedial.engine.loading.flags import FLAG_DEFAULTS
@@ -50,7 +51,14 @@ def order_drop_ins(directory: DropInFolder) -> tuple[list[File], list[Skipped]]:
 class _Loader:
     def __init__(self, layers: Layers, release: Release) -> None:
         self._layers, self._release, self._schema = layers, release, schema_for(release)
-        self._command_line = CommandLine(layers, release)
+        self._overlay = overlay = find_overlay(layers.config)
+        self._command_line = CommandLine(overlay.add_flags(layers) if overlay else layers, release)
+        self._command_lines = [self._command_line]
+        """The platform's own flags, if there is a platform, and then the user's."""
+        if overlay:
+            base = Layers(flags=overlay.list_base_flags(schema_for(release).release))
+            self._command_lines.insert(0, CommandLine(base, release, overlay.platform.flag_origin))
+        self._platform_drop_ins: list[DocumentNode] = []
         self._findings: list[Finding] = []
         self._early_gates: list[tuple[str, Setting]] = []
 
@@ -60,22 +68,30 @@ class _Loader:
             self._findings.append(_unknown_release(release, schema.release))
         config = layers.config
         draft = self._load_config(config) if config else self._load_legacy_defaults()
-        if layers.drop_ins:
-            draft = self._merge_drop_ins(draft, layers.drop_ins)
-        self._command_line.apply(draft)
-        flags = self._command_line.fieldless_flags()
+        if layers.drop_ins or self._platform_drop_ins:
+            draft = self._merge_drop_ins(draft, layers.drop_ins or DropInFolder(""))
+        flags: dict[str, str] = {}
+        flag_origins: dict[str, Origin] = {}
+        for command_line in self._command_lines:
+            command_line.apply(draft)
+            flags |= command_line.fieldless_flags()
+            flag_origins |= command_line.origins()
         defaults.apply_start_up_changes(draft, flags.get("cert-dir", FLAG_DEFAULTS["cert-dir"]))
         gates = draft.entries(*_GATES)
         self._check_early_gates(gates)
+        findings = (*self._findings, *self._command_line.findings)
         return Effective(
             release=release,
             values=draft.as_configz(schema.root),
             history=_complete_history(draft, schema),
-            gates=resolve_gates(schema, self._command_line.gates(), gates),
+            gates=resolve_gates(schema, self._flag_gates(), gates),
             flags=flags,
-            findings=(*self._findings, *self._command_line.findings),
-            flag_origins=self._command_line.origins(),
+            findings=tuple(map(self._overlay.respell, findings)) if self._overlay else findings,
+            flag_origins=flag_origins,
         )
+
+    def _flag_gates(self) -> dict[str, bool]:
+        return {name: on for each in self._command_lines for name, on in each.gates().items()}
 
     def _load_legacy_defaults(self) -> Draft:
         draft = Draft()
@@ -105,7 +121,12 @@ class _Loader:
         draft = Draft()
         document, findings = read_layer(file, drop_in=False)
         self._findings += findings
-        if document:
+        if document and self._overlay:
+            draft, findings = self._overlay.decode(document.root, self._schema)
+            self._findings += findings
+            if self._overlay.platform.merge == "drop-in" and document.root.value:
+                self._platform_drop_ins.append(document.root)
+        elif document:
             dialect = Dialect(raw_json=document.is_json)
             self._findings += decode(document.root, draft, self._schema, dialect)
         return draft
@@ -116,7 +137,7 @@ class _Loader:
         self._findings += map(_skipped_drop_in, skipped)
         if directory.unreadable:
             self._findings.append(_unreadable_directory(directory))
-        patches = []
+        patches = list(self._platform_drop_ins)
         for file in files:
             document, findings = read_layer(file, drop_in=True, any_kind=not versioned)
             self._findings += findings
@@ -130,7 +151,7 @@ class _Loader:
 
     def _apply_defaults(self, draft: Draft) -> None:
         # At this stage, unlike in the final result, a file's gates override the flag's.
-        gates = resolve_gates(self._schema, self._command_line.gates(), draft.entries(*_GATES))
+        gates = resolve_gates(self._schema, self._flag_gates(), draft.entries(*_GATES))
         defaults.apply_defaults(draft, self._schema, gates)
         if self._release >= defaults.DEFAULTS_READ_GATES and self._release == self._schema.release:
             self._early_gates += draft.maps.get(_GATES, {}).items()

@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from kubedial.engine import rules
+from kubedial.engine.documents import Document, DocumentNode
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.findings import Finding
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.loader import load_best_effort
-from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER
+from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER, FoundConfig
 from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.release import Release
 from kubedial.engine.rules import cgroups, checkpoints, flags, host, read_catalogue
@@ -26,7 +27,10 @@ def validate(
     """Return everything that is wrong, errors first. Bad input gives findings, not exceptions."""
     effective = load_best_effort(layers, release)
     config = ConfigView(effective, facts, layers.config.path if layers.config else "")
-    found = [_to_finding(config, problem) for problem in _find_definite_problems(config)]
+    if isinstance(layers.config, FoundConfig) and layers.config.overlay:
+        found = _check_overlay(config, layers.config)
+    else:
+        found = [_to_finding(config, problem) for problem in _find_definite_problems(config)]
     return _sort_errors_first([*effective.findings, *found])
 
 
@@ -75,6 +79,25 @@ def list_named_cgroups(effective: Effective) -> tuple[str, ...]:
 def find_stale_checkpoints(effective: Effective, facts: HostFacts) -> tuple[str, ...]:
     """Return which of the CPU and memory managers' checkpoints the kubelet would refuse."""
     return tuple(checkpoints.find_stale(ConfigView(effective, facts)))
+
+
+def _check_overlay(config: ConfigView, file: FoundConfig) -> list[Finding]:
+    """Return what the rules find in a platform's file, without the warnings about its base."""
+    from kubedial.engine.rules import platforms  # Few inputs are a platform's.
+
+    overlay = file.overlay
+    assert overlay
+    empty = Document(DocumentNode({}, overlay.platform.origin))
+    base = FoundConfig(file.path, document=empty, overlay=overlay._replace(flags=()))
+    of_base = check(load_best_effort(Layers(config=base), config.release))
+    known = {(each.rule, each.message) for each in of_base if each.severity == "warning"}
+    judged = [
+        platforms.judge_over_base(_to_finding(config, problem), problem, config, overlay.platform)
+        for problem in _find_definite_problems(config)
+        if (problem.rule, problem.message) not in known or not overlay.platform.base
+    ]
+    judged += platforms.find_masked_values(config, overlay.platform)
+    return [overlay.respell(finding) for finding in judged if finding]
 
 
 def _find_definite_problems(config: ConfigView) -> list[Violation]:

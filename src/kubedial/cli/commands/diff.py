@@ -87,6 +87,7 @@ def _apply_to_options(inputs: InputOptions, to: dict[str, Any]) -> InputOptions:
         "flags_files": to["to_flags_file"] or None,
         "flags": words,
         "release": Release.parse(version) if version else None,
+        "is_release_given": True if version else None,
     }
     if inputs.node:
         name, release = to["to_node"] or inputs.node.name, changed["release"] or inputs.node.release

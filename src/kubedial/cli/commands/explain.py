@@ -16,6 +16,7 @@ from kubedial.engine.effective import Setting
 from kubedial.engine.explanation import Description, Explanation, Value, describe, explain
 from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.layers import Layers
+from kubedial.engine.loading.config_file import find_overlay
 from kubedial.engine.schema import Schema, schema_for
 from kubedial.errors import UsageError
 
@@ -43,7 +44,7 @@ def command(inputs: InputOptions, arguments: tuple[str, ...], output: str) -> No
     schema = schema_for(inputs.release)
     field, file = _parse_arguments(arguments, schema)
     path = parse_path(field) if field else ()
-    if path and file is None and inputs == InputOptions(release=inputs.release):
+    if path and file is None and not (inputs.has_layers or inputs.node):
         description = describe(schema, path)
         if output == "text":
             _print_description(description, str(schema.release))
@@ -81,7 +82,11 @@ def _print_explanation(explanation: Explanation, layers: Layers) -> None:
         _print_description(explanation.field, explanation.release)
         click.echo()
     _print_heading(f"Layers of kubelet {explanation.release}, lowest first")
-    names = ["defaults", *explanation.files, *(["flags"] if layers.flags else [])]
+    overlay = find_overlay(layers.config)
+    has_flags = layers.flags or (overlay and overlay.flags)
+    names = ["defaults", *explanation.files, *(["flags"] if has_flags else [])]
+    if overlay and overlay.platform.base:
+        names.insert(1, f"what {overlay.platform.name} sets")
     print_table([(dim(str(n)), escape(name)) for n, name in enumerate(names, 1)], "  ")
     if explanation.skipped:
         _print_heading("\nSkipped")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,10 @@ from kubedial.cli.inputs.profile_files import print_profile_faults
 from kubedial.cli.output.terminal import escape, format_data, print_data, print_note
 from kubedial.convert import export
 from kubedial.convert.export import ExportSource
+from kubedial.convert.export_platforms import write_platform_file
 from kubedial.engine.discovery import discover
+from kubedial.engine.formats.model import Format
+from kubedial.engine.formats.table import WRITABLE
 from kubedial.engine.kubeadm.kubeadm_file import JOIN, KubeadmFile
 from kubedial.engine.kubeadm.writing import NO_PATCHES
 from kubedial.engine.layers import File, Layers
@@ -30,7 +34,7 @@ from kubedial.operations.snapshot import read_profile
 @click.option(
     "--format",
     "form",
-    type=click.Choice(list(export.FILE_NAMES)),
+    type=click.Choice([*export.FILE_NAMES, *WRITABLE]),
     help=f"Default: join if FILE has a {JOIN}, else drop-in.",
 )
 @click.option("--node", metavar="NAME", help="A live node, with its active profiles.")
@@ -50,7 +54,7 @@ from kubedial.operations.snapshot import read_profile
 @options.output("yaml", "json")
 @print_profile_faults()
 def command(inputs: InputOptions, file: str | None, output: str, **given: Any) -> None:
-    """Write settings as a drop-in, a whole file, a kubeadm patch, a ConfigMap or a join file.
+    """Write settings as a kubelet's file, a kubeadm patch or join file, or a platform's file.
 
     FILE is a KubeletProfile or anything with a kubelet configuration in it. With a profile,
     --config names the file that it is laid over. If FILE has a JoinConfiguration too, the result
@@ -60,6 +64,7 @@ def command(inputs: InputOptions, file: str | None, output: str, **given: Any) -
     Examples:
       kubedial export --node worker-7 --format file
       kubedial export dense.yaml --format patches --output-dir patches
+      kubedial export dense.yaml --format nodeadm
       kubedial export worker.yaml --output-dir out && kubeadm join --config out/join.yaml
     """
     content, directory = File("") if file is None else read_named(file), given["output_dir"]
@@ -71,6 +76,9 @@ def command(inputs: InputOptions, file: str | None, output: str, **given: Any) -
         fix = "Name a directory for them with --output-dir."
         raise UsageError("a join takes two files, and its token must not be printed", fix)
     source = _read_source(inputs, file, given["node"], given["profile"], form)
+    if form in WRITABLE:
+        _export_for_platform(WRITABLE[form], source, output, directory, given["force"])
+        return
     values, notes = export.convert_to(form, source, with_secrets=bool(directory))
     print_note(*notes)
     if form == "join":
@@ -84,6 +92,23 @@ def command(inputs: InputOptions, file: str | None, output: str, **given: Any) -
         _write(directory, {export.FILE_NAMES[form]: document}, output, given["force"])
     else:
         print_data(document, output)
+
+
+def _export_for_platform(
+    form: Format, source: ExportSource, output: str, directory: str | None, force: bool
+) -> None:
+    values, notes = export.drop_secrets(source.values, with_secrets=bool(directory))
+    written = write_platform_file(form, source.name, values, source.effective.release)
+    print_note(*source.notes, *notes, *written.notes)
+    output = "json" if form.file_name.endswith(".json") else output
+    if directory:
+        _write(directory, {form.file_name: written.content}, output, force)
+    else:
+        click.echo(_format_file(written.content, output), nl=False)
+
+
+def _format_file(content: dict[str, Any] | str, output: str) -> str:
+    return content if isinstance(content, str) else format_data(content, output)
 
 
 def _read_source(
@@ -135,13 +160,15 @@ def _read_base(inputs: InputOptions, form: str) -> Layers | None:
     return source.layers
 
 
-def _write(directory: str, documents: dict[str, dict[str, Any]], output: str, force: bool) -> None:
+def _write(
+    directory: str, documents: Mapping[str, dict[str, Any] | str], output: str, force: bool
+) -> None:
     """Write files that only their owner may read, since they can hold a token."""
     paths = {Path(directory, name): document for name, document in documents.items()}
     if not force and (taken := [str(path) for path in paths if os.path.lexists(path)]):
         raise KubedialError(f"{taken[0]} exists", "Choose another directory, or pass --force.")
     for path, document in paths.items():
-        text = format_data(document, output)
+        text = _format_file(document, output)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as staged:

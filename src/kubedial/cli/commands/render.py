@@ -9,7 +9,7 @@ from kubedial.cli.inputs.loading import load_input, suggest_validate
 from kubedial.cli.output.terminal import print_data, print_note
 from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.redaction import redact
-from kubedial.engine.validation import check
+from kubedial.engine.validation import validate
 
 
 @click.command("render", cls=InputCommand)
@@ -33,7 +33,8 @@ def command(inputs: InputOptions, file: str | None, output: str) -> None:
     effective = load_input(source)
     print_data(HEADER | redact(effective.values), output)
     # A profile's verdict depends on the node that it goes to.
-    if source.profile is None and any(f.severity == "error" for f in check(effective)):
+    findings = validate(source.layers, source.release) if source.profile is None else ()
+    if any(f.severity == "error" for f in findings):
         print_note(
             f"the kubelet would load this, but not start: {suggest_validate(source)} says why"
         )

@@ -65,8 +65,8 @@ def command(
     elif node is not None:
         raise UsageError("both --node and a file or flag name the input", "Give one of the two.")
     else:
-        source = inputs.read_one(file)
-        result = check_layers(source.name, source.layers, source.release, target)
+        sources = inputs.read_all(() if file is None else (file,))
+        result = check_layers({each.name: (each.layers, each.release) for each in sources}, target)
     if output == "text":
         _print_result(result)
     else:

@@ -54,10 +54,13 @@ def command(
     if host and facts:
         raise UsageError("both --host and --facts describe the host", "Give only one of them.")
     if host and not inputs.node and not options.is_release_given():
-        inputs = msgspec.structs.replace(inputs, release=_find_host_release())
+        inputs = msgspec.structs.replace(
+            inputs, release=_find_host_release(), is_release_given=True
+        )
     on_node = inputs.read_one(files[0] if files else None) if inputs.node else None
     sources = [on_node] if on_node else list(inputs.read_all(files))
-    release = on_node.release if on_node else inputs.release
+    releases = {source.release for source in sources}
+    release = min(releases) if len(releases) == 1 else inputs.release
     schema_for(release)  # This refuses a release that is too old, before anything is printed.
     described = _read_facts_file(facts) if facts else None
     profiles = [source.profile for source in sources if source.profile]
@@ -65,22 +68,26 @@ def command(
     results = []
     for source in sources:
         if source.profile:
-            result = Result(source.name, next(profile_findings), profile=source.profile.profile)
+            result = Result(
+                source.name, next(profile_findings), release, profile=source.profile.profile
+            )
         else:
             known = _read_host_facts(source) if host else described or source.facts
-            result = Result(source.name, validate(source.layers, release, known), known)
+            findings = validate(source.layers, source.release, known)
+            result = Result(source.name, findings, source.release, known)
         results.append(result)
         if output == "text":
             print_findings(result.findings, result.name, source.layers)
     if output == "text":
-        print_summary(results, release, strict)
+        print_summary(results, strict)
     elif output == "sarif":
         from kubedial.cli.output.sarif import build_sarif
 
         print_data(build_sarif(results, release), "json")
     else:
         print_data(build_data(results, release, strict), output)
-    note_if_unchecked(release)
+    for each in sorted(releases):
+        note_if_unchecked(each)
     if not all(result.passes(strict) for result in results):
         raise click.exceptions.Exit(1)
 

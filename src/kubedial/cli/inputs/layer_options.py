@@ -15,7 +15,7 @@ from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
 from kubedial.errors import UsageError
 
 _KUBELET_FLAGS = "kubedial.kubelet_flags"
-_FILE_OPTIONS = ("config", "config_dir", "patches", "instance_config", "flags_files")
+_FILE_OPTIONS = ("config", "config_dir", "patches", "instance_config", "flags_files", "select")
 
 
 class InputCommand(click.Command):
@@ -58,12 +58,13 @@ def input_options(function: Callable[..., None]) -> Callable[..., None]:
         multiple=True,
         help="Flags from kubeadm-flags.env or /etc/default/kubelet. May be repeated.",
     )
+    @click.option("--select", metavar="NAME", help="The node group or other part of FILE to read.")
     @click.option(
         "--kubelet-version",
         metavar="RELEASE",
         default=str(DEFAULT_RELEASE),
         show_default=True,
-        help="The kubelet release that reads the input.",
+        help="The kubelet release that reads the input. It overrides one that FILE names.",
     )
     @functools.wraps(function)
     def with_inputs(kubelet_version: str, **others: Any) -> None:
@@ -72,7 +73,12 @@ def input_options(function: Callable[..., None]) -> Callable[..., None]:
             fix = "Give --patches too. An empty directory will do."
             raise UsageError("only kubeadm reads --instance-config", fix)
         flags = click.get_current_context().meta[_KUBELET_FLAGS]
-        inputs = InputOptions(**files, flags=flags, release=Release.parse(kubelet_version))
+        inputs = InputOptions(
+            **files,
+            flags=flags,
+            release=Release.parse(kubelet_version),
+            is_release_given=options.is_release_given(),
+        )
         function(inputs=inputs, **others)
 
     return with_inputs

@@ -21,7 +21,8 @@ from kubedial.engine.loading.config_file import DEFAULT_CONFIG
 from kubedial.engine.loading.env_files import read_flags
 from kubedial.engine.loading.flags import flag_value
 from kubedial.engine.release import Release
-from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
+from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES, schema_for
+from kubedial.engine.words import format_list
 from kubedial.errors import KubedialError, UsageError
 from kubedial.sources.files import read_drop_ins, read_file, read_stream
 
@@ -35,6 +36,8 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     layers: Layers
     release: Release
+    part: str = ""
+    """What --select calls it, if it is from a FILE."""
     profile: Discovery | None = None
     """Set if the input is a KubeletProfile. Its config is then a drop-in over the defaults."""
     set_by: dict[FieldPath, str] = {}
@@ -80,6 +83,10 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
     flags_files: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     release: Release = DEFAULT_RELEASE
+    is_release_given: bool = False
+    """If not, a release that a file asks for is taken instead of `release`."""
+    select: str | None = None
+    """The name of the one configuration to read, in a file that holds several."""
     node: NodeSource | None = None
     for_kubelet: bool = True
     """Whether to note that the kubelet could not read a FILE as it is."""
@@ -111,7 +118,8 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             yield Input(name=name, layers=shared, release=self.release, arguments=self._arguments)
         for path in files:
             found = discover(read_named(path))
-            yield from (self._build_input(each, shared, alone=len(found) == 1) for each in found)
+            chosen = self._apply_select(found)
+            yield from (self._build_input(each, shared, alone=len(found) == 1) for each in chosen)
 
     def read_one(self, file: str | None) -> Input:
         if self.node:
@@ -121,10 +129,10 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             return self.node.read()
         first, *others = self.read_all(() if file is None else (file,))
         if others:
-            names = ", ".join(each.name for each in [first, *others][:8])
+            names = format_list((each.name for each in [first, *others]), 8)
             raise KubedialError(
                 f"{file} holds {1 + len(others)} kubelet configurations: {names}",
-                "Give one of them, or give the file as --config to read only its first document.",
+                f"Choose one, as in --select {shlex.quote(first.part)}",
             )
         return first
 
@@ -136,6 +144,25 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
         source = options.read_one(file)
         layers = replace(source.layers, config=source.layers.config or DEFAULT_CONFIG)
         return replace(source, layers=layers)
+
+    def _apply_select(self, found: list[Discovery]) -> list[Discovery]:
+        if self.select is None or found[0].file.document is None:  # Loading reports the fault.
+            return found
+        names = [_name_in_file(each) for each in found]
+        if self.select not in names:
+            problem = f"{found[0].file.path} has no configuration named {self.select!r}"
+            raise UsageError(problem, f"Choose one of {format_list(names, 20)}.")
+        return [each for each in found if _name_in_file(each) == self.select]
+
+    def _choose_release(self, found: Discovery) -> Release:
+        if self.is_release_given or found.release is None:
+            return self.release
+        if found.release < RELEASES[0]:
+            print_note(
+                f"{found.file.path} asks for kubelet {found.release}, which is older than any "
+                f"that kubedial knows, so it is read as {RELEASES[0]}"
+            )
+        return max(found.release, RELEASES[0])
 
     def _read_layers(self, with_config: bool) -> Layers:
         words = read_flags([read_named(path) for path in self.flags_files])
@@ -174,12 +201,15 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             others = shared.drop_ins or DropInFolder(file.path)
             drop_ins = replace(others, files=(*others.files, *found.unset, file))
             layers = replace(shared, config=DEFAULT_CONFIG, drop_ins=drop_ins)
+        name = file.path if alone or not file.document else str(file.document.root.origin)
+        selection = () if alone else (f"--select={_name_in_file(found)}",)
         return Input(
-            name=file.path if alone or not file.document else str(file.document.root.origin),
+            name=f"{file.path} ({found.name})" if found.name else name,
+            part=_name_in_file(found),
             layers=layers,
-            release=self.release,
+            release=self._choose_release(found),
             profile=None if found.profile is None else found,
-            arguments=(argument, *self._arguments),
+            arguments=(argument, *selection, *self._arguments),
         )
 
     @property
@@ -190,7 +220,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             ("--patches", self.patches),
             ("--instance-config", self.instance_config if self.patches else None),
             *(("--flags-file", path) for path in self.flags_files),
-            ("--kubelet-version", self.release if self.release != DEFAULT_RELEASE else None),
+            ("--kubelet-version", self.release if self.is_release_given else None),
         )
         options = tuple(f"{name}={value}" for name, value in given if value)
         if not self.flags:
@@ -198,6 +228,12 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
         from kubedial.engine.file_redaction import redact_flags
 
         return (*options, "--", *redact_flags(self.flags))
+
+
+def _name_in_file(found: Discovery) -> str:
+    """Return a configuration's name, or else the number of its first line."""
+    document = found.file.document
+    return found.name or found.profile or str((document and document.root.origin.line) or 1)
 
 
 def note_if_unchecked(release: Release) -> None:

@@ -27,6 +27,7 @@ class Result(msgspec.Struct, frozen=True):
 
     name: str
     findings: tuple[Finding, ...]
+    release: Release
     facts: HostFacts | None = None
     profile: str | None = None
 
@@ -53,6 +54,7 @@ def build_data(results: Sequence[Result], release: Release, strict: bool) -> dic
             {
                 "name": result.name,
                 "profile": result.profile,
+                "release": str(result.release),
                 "valid": result.passes(strict),
                 "findings": [_build_finding_data(finding) for finding in result.findings],
                 "facts": result.facts,
@@ -137,7 +139,7 @@ def _print_excerpt(line: str, origin: Origin, colour: str) -> None:
         click.echo(f"{colourize(' ' * len(number) + ' |', dim=True)} {' ' * len(before)}{marks}")
 
 
-def print_summary(results: Sequence[Result], release: Release, strict: bool) -> None:
+def print_summary(results: Sequence[Result], strict: bool) -> None:
     failed = [result for result in results if not result.passes(strict)]
     totals = {severity: sum(result.count(severity) for result in results) for severity in _COLOURS}
     counts = ", ".join(format_count(total, severity) for severity, total in totals.items() if total)
@@ -146,6 +148,7 @@ def print_summary(results: Sequence[Result], release: Release, strict: bool) -> 
     else:
         subject = f"{len(failed)} of {len(results)} fail" if failed else f"all {len(results)} pass"
     verdict = colourize(subject, fg="red" if failed else "green", bold=True)
+    release = ", ".join(map(str, sorted({result.release for result in results})))
     lacks_host = not failed and any(not each.facts and each.profile is None for each in results)
     click.echo(
         f"{verdict} for kubelet {release}{f': {counts}' if counts else ''}"

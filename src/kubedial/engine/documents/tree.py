@@ -24,12 +24,29 @@ class DocumentNode(msgspec.Struct, frozen=True, gc=False):
     """Where the value starts in the file's text, in characters, and where a scalar ends."""
     shadowed: "DocumentNode | None" = None
     """The previous value of the same key, if the mapping repeats the key."""
+    text_origin: Origin | None = None
+    """Where a string's text starts, if its lines are lines of the file, as in a `|` block."""
+
+    @staticmethod
+    def from_plain(value: Any, origin: Origin) -> "DocumentNode":
+        """Return dicts, lists and scalars as nodes that all have one origin."""
+        plain = DocumentNode(value, origin)
+        return DocumentNode(
+            plain.map_children(lambda v: DocumentNode.from_plain(v, origin)), origin
+        )
+
+    def nest_under(self, path: FieldPath) -> "DocumentNode":
+        """Return a mapping that has this node at `path`."""
+        node = self
+        for key in reversed(path):
+            node = DocumentNode({key: node}, self.origin)
+        return node
 
     def plain(self) -> Any:
         """Return the value without positions."""
         return self.map_children(DocumentNode.plain)
 
-    def map_children(self, convert: Callable[["DocumentNode"], Any]) -> Any:
+    def map_children(self, convert: Callable[[Any], Any]) -> Any:
         """Return the value with `convert` applied to each member or item. A scalar stays as is."""
         if isinstance(self.value, dict):
             return {key: convert(node) for key, node in self.value.items()}

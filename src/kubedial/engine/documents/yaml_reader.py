@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import yaml
+from msgspec.structs import replace
 
 from kubedial.engine.documents import tree, yaml_scalars
 from kubedial.engine.documents.text import locate, suggest_fix
@@ -133,7 +134,8 @@ class _Reader:
         start, end = event.start_mark.index, event.end_mark.index
         if type(event) is yaml.ScalarEvent:
             self._size += len(event.value) + 1
-            return DocumentNode(self._resolve_scalar(event), origin, start, end)
+            text_origin = self._locate_block(event) if event.style == "|" else None
+            return DocumentNode(self._resolve_scalar(event), origin, start, end, None, text_origin)
         self._size += 2
         self._check_depth(len(path) + 1, origin)
         self._flow_level += bool(event.flow_style)
@@ -141,6 +143,11 @@ class _Reader:
         value = self._read_mapping(path) if is_mapping else self._read_list(path)
         self._flow_level -= bool(event.flow_style)
         return DocumentNode(value, origin, start)
+
+    def _locate_block(self, event: Any) -> Origin:
+        written = self._text[event.start_mark.index : event.end_mark.index].partition("\n")[2]
+        indent = _measure_indent(written) - _measure_indent(event.value)
+        return Origin("file", self._path, event.start_mark.line + 2, indent + 1)
 
     def _check_depth(self, depth: int, origin: Origin) -> None:
         self._deepest = max(self._deepest, depth)
@@ -162,7 +169,7 @@ class _Reader:
         if is_excessive_for_go or self._aliased_size > tree.MAX_BYTES:
             problem = "aliases repeat too much of this file"
             raise DocumentError(origin, problem, "Write the values out.", "file-limit")
-        return DocumentNode(anchored.node.value, origin, anchored.node.start, anchored.node.end)
+        return replace(anchored.node, origin=origin)
 
     def _resolve_scalar(self, event: Any) -> Any:
         text: str = event.value.translate(_RESTORE) if self._has_substitutes else event.value
@@ -204,7 +211,7 @@ class _Reader:
                 if earlier := members.get(name):
                     duplicate = Duplicate((*path, name), earlier.origin, origin, name in merged)
                     self._duplicates.append(duplicate)
-                    entry = DocumentNode(entry.value, entry.origin, entry.start, entry.end, earlier)
+                    entry = replace(entry, shadowed=earlier)
                 members[name] = entry
         return members
 
@@ -222,6 +229,11 @@ class _Reader:
             fix = "Give it a mapping, an alias of one, or a list of those."
             raise self._error(node.origin, "`<<` merges only mappings", fix)
         return [entry for source in sources for entry in source.value.items()]
+
+
+def _measure_indent(text: str) -> int:
+    """Return the number of spaces before the first line that is not blank."""
+    return len(text[: len(text) - len(text.lstrip())].rpartition("\n")[2])
 
 
 def _is_merge(key: Any) -> bool:

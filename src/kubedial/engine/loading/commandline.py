@@ -28,7 +28,9 @@ class _ParsedFlag(NamedTuple):
 
 
 class CommandLine:
-    def __init__(self, layers: Layers, release: Release) -> None:
+    def __init__(self, layers: Layers, release: Release, origin: Origin | None = None) -> None:
+        """With `origin`, every value gets that one instead of its flag's."""
+        self._fixed_origin = origin
         self._layers, self._schema = with_edited_flags(layers), schema_for(release)
         self._is_known_release = release == self._schema.release
         self._parsed: list[_ParsedFlag] = []
@@ -161,6 +163,8 @@ class CommandLine:
         self.findings.append(Finding.error("flag-malformed", message, fix, origin, field))
 
     def _origin(self, argument: Argument) -> Origin:
+        if self._fixed_origin:
+            return self._fixed_origin
         name = f"--{argument.name}" if argument.name else "command line"
         if argument.first >= len(self._layers.flag_lines):
             return Origin("flag", name)

@@ -1,6 +1,7 @@
 """Reads the mapping that the kubelet decodes from a file: the first document, with its header."""
 
 import json
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -10,6 +11,9 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Finding, Origin
 from kubedial.engine.layers import File
 from kubedial.engine.loading.decoding import HEADER_KEYS, fold
+
+if TYPE_CHECKING:
+    from kubedial.engine.loading.overlay import Overlay
 
 API_VERSION = "kubelet.config.k8s.io/v1beta1"
 KIND = "KubeletConfiguration"
@@ -26,6 +30,12 @@ class FoundConfig(File, frozen=True, kw_only=True):
     document: Document | None = None
     findings: tuple[Finding, ...] = ()
     """What is wrong with the header, or why there is no document."""
+    overlay: "Overlay | None" = None
+    """For a platform's file: its flags, and the base that the document is laid over."""
+
+
+def find_overlay(file: File | None) -> "Overlay | None":
+    return file.overlay if isinstance(file, FoundConfig) else None
 
 
 def read_layer(

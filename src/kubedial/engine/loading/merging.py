@@ -5,7 +5,6 @@ and decodes the result. Every oddity of drop-ins follows from those steps, so we
 """
 
 import re
-from typing import Any
 
 import msgspec
 
@@ -103,19 +102,14 @@ def go_name(name: str) -> str:
 
 def _as_node(draft: Draft, field: Field) -> DocumentNode:
     if setting := draft.leaves.get(field.path):
-        return _from_plain(setting.value, setting.origin)
+        return DocumentNode.from_plain(setting.value, setting.origin)
     if (entries := draft.maps.get(field.path)) is not None:
-        nodes = {key: _from_plain(entry.value, entry.origin) for key, entry in entries.items()}
+        nodes = {
+            key: DocumentNode.from_plain(entry.value, entry.origin)
+            for key, entry in entries.items()
+        }
         return DocumentNode(nodes, DEFAULT)
     return DocumentNode(field.zero, DEFAULT)
-
-
-def _from_plain(value: Any, origin: Origin) -> DocumentNode:
-    if isinstance(value, dict):
-        return DocumentNode({key: _from_plain(item, origin) for key, item in value.items()}, origin)
-    if isinstance(value, list):
-        return DocumentNode([_from_plain(item, origin) for item in value], origin)
-    return DocumentNode(value, origin)
 
 
 def _downgrade_if_replaced(finding: Finding, fatal: set[Origin | None]) -> Finding:

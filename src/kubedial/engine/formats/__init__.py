@@ -1,0 +1,1 @@
+"""Reads and writes kubelet settings in the files of platforms. `table.py` lists the formats."""
