@@ -7,9 +7,11 @@ import msgspec
 import pytest
 
 from kubedial.agent.decide.observation import KubeletUnit, Observation, Probes, Runtime
+from kubedial.agent.node.kubelet.sign_in import SignIn
 from kubedial.agent.setup import checked_restart
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
+from kubedial.kube.kubeconfig import Caller
 
 UNHEALTHY = {"probes": Probes(health_problem="connection refused")}
 STARTING = {"kubelet": KubeletUnit(phase="starting")}
@@ -19,7 +21,7 @@ CRASHED = {"kubelet": KubeletUnit(phase="crashed", run="1", crash_message="no su
 class Node:
     """`script` gives what is wrong at each second after the first restart. A second one heals."""
 
-    on_disk = SimpleNamespace(kubeconfig="")
+    sign_in = SignIn(kubeconfig="", caller=Caller(), hostname_override="")
     launcher = SimpleNamespace(unit=SimpleNamespace(name="kubelet.service"))
 
     def __init__(self, script):

@@ -69,7 +69,7 @@ class _Daemon:
     def __init__(self, store: Store, host: Host, metrics: Metrics, *, repair: bool) -> None:
         self._store, self._host, self._metrics = store, host, metrics
         self._wake = threading.Event()
-        self._api = ApiSync(lambda: host.on_disk, self._wake.set)
+        self._api = ApiSync(host, self._wake.set)
         self._trial_observer = TrialObserver(host, self._api, self._wake.set)
         self._inspector = NodeInspector(host)
         self._reconciler = Reconciler(

@@ -1,19 +1,23 @@
 """Reads the configuration that kubelets run with, through the API server or on the node itself."""
 
+import contextlib
 import http.client
 import queue
+import ssl
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from kubedial.api.core import NODES, Node
 from kubedial.kube import errors
+from kubedial.kube.certificates import decode_certificate
 from kubedial.kube.client import Client, build_path
 from kubedial.kube.credentials import Credentials
-from kubedial.kube.kubeconfig import load_kubeconfig
+from kubedial.kube.kubeconfig import Kubeconfig
 
 Reason = Literal[
     "Forbidden", "Unreachable", "ConfigzOff", "CertificateRefused", "Malformed", "Gone"
@@ -56,26 +60,34 @@ def may_read_configz(client: Client, node: str) -> bool:
     return client.decode(reply, _AccessReview).status.allowed
 
 
-def read_own_configz(kubeconfig: str, host: str, port: int) -> dict[str, Any]:
+def read_own_configz(config: Kubeconfig, host: str, port: int, serving: str) -> dict[str, Any]:
     """Return the configuration of the kubelet on this machine. Raises OSError.
 
-    A kubelet's certificate is often self-signed, so it is not verified. We therefore present only
-    our certificate, and never a token, which whoever listens on that port could reuse.
+    A kubelet's certificate is often self-signed, so it is not verified. Whoever listens on the port
+    could reuse a token, so that goes only to one who shows the certificate in the file `serving`.
     """
-    config = load_kubeconfig(kubeconfig)
-    unverified = msgspec.structs.replace(config.cluster, insecure_skip_tls_verify=True)
-    tls = Credentials(msgspec.structs.replace(config, cluster=unverified)).current().tls
+    tls, token = Credentials(config).current()
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     connection = http.client.HTTPSConnection(host, port, timeout=Limits().timeout, context=tls)
     try:
-        connection.request("GET", "/configz")
+        connection.connect()
+        is_trusted = token and _shows_certificate(connection.sock, serving)
+        headers = {"Authorization": f"Bearer {token}"} if is_trusted else {}
+        connection.request("GET", "/configz", headers=headers)
         response = connection.getresponse()
         if response.status != 200:
-            raise OSError(f"the kubelet answers the node's certificate with {response.status}")
+            raise OSError(f"the kubelet answers the node's credentials with {response.status}")
         return msgspec.json.decode(response.read(_LARGEST_REPLY), type=_Reply).kubeletconfig
     except (http.client.HTTPException, ValueError, RecursionError):
         raise OSError("the reply is not a kubelet configuration") from None
     finally:
         connection.close()
+
+
+def _shows_certificate(peer: ssl.SSLSocket, path: str) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return peer.getpeercert(binary_form=True) == decode_certificate(Path(path).read_bytes())
+    return False
 
 
 def read_configz(client: Client, node: Node, timeout: float) -> dict[str, Any] | ConfigzFailure:

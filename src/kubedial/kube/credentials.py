@@ -1,8 +1,8 @@
 """Turns a kubeconfig into TLS settings and a token, and reloads them when they rotate."""
 
 import contextlib
-import json
 import os
+import shutil
 import ssl
 import subprocess
 import threading
@@ -13,8 +13,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from kubedial.kube.certificates import read_expiry
 from kubedial.kube.errors import KubeconfigError
-from kubedial.kube.kubeconfig import Cluster, Kubeconfig, Plugin
+from kubedial.kube.kubeconfig import Caller, Cluster, Kubeconfig, Plugin
+
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 class _ExecStatus(msgspec.Struct, frozen=True, rename="camel"):
@@ -62,34 +65,50 @@ class Credentials:
             self._identity = None
 
     def _stat_files(self) -> list[tuple[int, int]]:
-        user = self._config.user
-        paths = (user.client_certificate, user.client_key, user.token_file)
-        stats = [Path(path).stat() for path in paths if path]
+        user, rotated = self._config.user, self._config.caller.rotated_certificate
+        paths = filter(None, (user.client_certificate, user.client_key, user.token_file, rotated))
+        stats = [path.stat() for path in map(Path, paths) if path.exists()]
         return [(stat.st_ino, stat.st_mtime_ns) for stat in stats]
 
     def _load(self) -> Identity:
-        user = self._config.user
+        user, rotated = self._config.user, self._config.caller.rotated_certificate
+        tls = _new_tls_context(self._config.cluster)
+        self._expires = _find_end_of_validity(rotated)
+        if self._expires:
+            _load_client_certificate(tls, rotated, rotated)
+            return Identity(tls, "")
         token = Path(user.token_file).read_text() if user.token_file else user.token
         certificate = user.client_certificate_data or user.client_certificate
         key = user.client_key_data or user.client_key
         if user.plugin:
-            issued = _run_plugin(user.plugin, self._config.cluster)
+            issued = _run_plugin(user.plugin, self._config.cluster, self._config.caller)
             self._expires = issued.expiration_timestamp
             token = issued.token or token
             certificate = issued.client_certificate_data.encode() or certificate
             key = issued.client_key_data.encode() or key
         if not (token.strip().isascii() and token.strip().isprintable()):
             raise ValueError("the token is not one line of text")
-        tls = _new_tls_context(self._config.cluster)
         if certificate:
             _load_client_certificate(tls, certificate, key or certificate)
         return Identity(tls, token.strip())
 
 
+def _find_end_of_validity(path: str) -> datetime | None:
+    """Return when the certificate in this file expires, or None if it has, or there is none."""
+    with contextlib.suppress(OSError, ValueError):
+        if path and (expiry := read_expiry(Path(path).read_bytes())) > datetime.now(UTC):
+            return expiry
+    return None
+
+
+def _read_authority(cluster: Cluster) -> bytes:
+    path = cluster.certificate_authority
+    return cluster.certificate_authority_data or (Path(path).read_bytes() if path else b"")
+
+
 def _new_tls_context(cluster: Cluster) -> ssl.SSLContext:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    path = cluster.certificate_authority
-    authority = cluster.certificate_authority_data or (path and Path(path).read_bytes())
+    authority = _read_authority(cluster)
     if cluster.insecure_skip_tls_verify:
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
@@ -131,17 +150,38 @@ def _as_path(path_or_content: str | bytes) -> Iterator[str]:
         yield f"/dev/fd/{reader}"
 
 
-def _run_plugin(plugin: Plugin, cluster: Cluster) -> _ExecStatus:
+def _describe_cluster(cluster: Cluster) -> dict[str, object]:
+    """Return what client-go tells a plugin of the cluster."""
+    extensions = {each.get("name"): each.get("extension") for each in cluster.extensions}
+    optional = {
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": _read_authority(cluster),
+        "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
+    }
+    given = {key: value for key, value in optional.items() if value}
+    return {"server": cluster.server, **given, "config": extensions.get(_EXEC_EXTENSION)}
+
+
+def _run_plugin(plugin: Plugin, cluster: Cluster, caller: Caller) -> _ExecStatus:
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     spec: dict[str, object] = {"interactive": interactive}
     if plugin.provide_cluster_info:
-        spec["cluster"] = msgspec.to_builtins(cluster)
+        spec["cluster"] = _describe_cluster(cluster)
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    environment = {each.get("name", ""): each.get("value", "") for each in plugin.env}
+    environment = {
+        **caller.environment,
+        **{each.get("name", ""): each.get("value", "") for each in plugin.env},
+        "KUBERNETES_EXEC_INFO": msgspec.json.encode(request).decode(),
+    }
+    # As in Go, the caller's PATH finds the command, even if the plugin is given another.
+    program = shutil.which(plugin.command, path=caller.environment.get("PATH", ""))
     try:
         reply = subprocess.run(
-            [plugin.command, *plugin.args],
-            env=os.environ | environment | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
+            [program or plugin.command, *plugin.args],
+            env=environment,
+            cwd=caller.working_directory,
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             timeout=None if interactive else 120,

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import urllib.parse
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     disable_compression: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
+    extensions: tuple[dict[str, Any], ...] = ()
 
 
 class Plugin(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -58,11 +60,25 @@ class User(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
         return "User(...)"
 
 
+class Caller(msgspec.Struct, frozen=True):
+    """The program that a kubeconfig is used as. That is this one, unless it acts as a kubelet."""
+
+    environment: Mapping[str, str] = msgspec.field(default_factory=lambda: os.environ)
+    """It chooses the proxy, and a credential plugin runs in it."""
+    working_directory: str | None = None
+    rotated_certificate: str = ""
+    """A file with a certificate and its key. While that is valid, it replaces the user's."""
+
+    def __repr__(self) -> str:
+        return "Caller(...)"
+
+
 class Kubeconfig(msgspec.Struct, frozen=True):
     cluster: Cluster
     user: User
     source: str
     """Where this came from, for messages."""
+    caller: Caller = msgspec.field(default_factory=Caller)
 
 
 def load_kubeconfig(path: str | None = None, context: str | None = None) -> Kubeconfig:
@@ -170,18 +186,17 @@ def _normalize_entry(entry: dict[str, Any], file: Path) -> dict[str, Any]:
     return entry
 
 
-def proxy_from_environment(server: str) -> str:
+def proxy_from_environment(server: str, environment: Mapping[str, str] = os.environ) -> str:
     """Return the proxy's URL, or an empty string for a direct connection."""
     url = urllib.parse.urlsplit(server)
-    proxy = _getenv(f"{url.scheme}_proxy")
-    exceptions = ["localhost", "127.0.0.0/8", "::1", *_getenv("no_proxy").lower().split(",")]
+    proxy, no_proxy = (
+        environment.get(name.upper()) or environment.get(name, "")
+        for name in (f"{url.scheme}_proxy", "no_proxy")
+    )
+    exceptions = ["localhost", "127.0.0.0/8", "::1", *no_proxy.lower().split(",")]
     if not proxy or any(_matches_no_proxy(each.strip(), url) for each in exceptions):
         return ""
     return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _getenv(name: str) -> str:
-    return os.environ.get(name.upper()) or os.environ.get(name, "")
 
 
 def _matches_no_proxy(exception: str, url: urllib.parse.SplitResult) -> bool:
@@ -189,7 +204,7 @@ def _matches_no_proxy(exception: str, url: urllib.parse.SplitResult) -> bool:
     try:
         return ipaddress.ip_address(host) in ipaddress.ip_network(exception, strict=False)
     except ValueError:
-        domain = exception.removesuffix(f":{url.port or 443}").removeprefix("*")
+        domain = exception.removesuffix(f":{url.port or 443}").removeprefix("*").strip("[]")
     if domain.startswith("."):
         return host.endswith(domain)
     return exception == "*" or (bool(domain) and f".{host}".endswith(f".{domain}"))

@@ -64,7 +64,8 @@ class Transport:
         self.server = server if "://" in server else f"https://{server}"
         self.clock = ServerClock()
         self._config = config
-        self._proxy = config.cluster.proxy_url or proxy_from_environment(self.server)
+        environment = config.caller.environment
+        self._proxy = config.cluster.proxy_url or proxy_from_environment(self.server, environment)
         self._credentials = Credentials(config)
         self._lock = threading.Lock()
         self._tls: ssl.SSLContext | None = None

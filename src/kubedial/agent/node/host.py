@@ -17,6 +17,7 @@ from kubedial.agent.node.cgroup_limits import CgroupLimits
 from kubedial.agent.node.kubelet import reset_marker
 from kubedial.agent.node.kubelet.local_config import digest_local_config
 from kubedial.agent.node.kubelet.probes import get_root_dir, probe
+from kubedial.agent.node.kubelet.sign_in import EnvironmentTracker, SignIn
 from kubedial.agent.node.launchers.choice import find_launcher
 from kubedial.agent.node.pods.cri import ask_cgroup_driver, get_endpoint, observe_runtime
 from kubedial.agent.node.units import config_dir_flag, fallback
@@ -47,18 +48,22 @@ class Host:
     running: KubeletProcess | None
     """The kubelet that is running, if one is."""
     policy: Policy
+    sign_in: SignIn
 
     def __init__(self, on_restart: Callable[[], None] = lambda: None) -> None:
         self._on_restart = on_restart
         self.launcher = find_launcher()
         self._boot_id = _read_boot_id()
         self.limits = CgroupLimits()
+        self._environment = EnvironmentTracker()
         self.refresh()
 
     def refresh(self) -> None:
         """Read the node again. Raises KubedialError without a kubelet, OSError without systemd."""
         self.running, self.on_disk, self._pid, sources = self.launcher.read()
         self.policy = read_policy()
+        environment = self._environment.read(self._pid if self.running else 0, self.launcher.unit)
+        self.sign_in = SignIn.of(self.on_disk, environment)
         self._watched = (
             *(*self.on_disk.paths(), self.on_disk.program, self.on_disk.kubeconfig),
             *(POLICY_FILE, str(Path(POLICY_FILE).parent), *sources),

@@ -10,13 +10,13 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from kubedial.agent.decide.observation import NodeSnapshot
+from kubedial.agent.node.host import Host
 from kubedial.agent.reporting.session import NoNodeError, Session
 from kubedial.api.core import NODES
 from kubedial.api.meta import ObjectT, Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus, NodeError, NodeKubeletConfig
 from kubedial.api.reasons import node_error
 from kubedial.api.report import NODE_REPORTS, Report
-from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError, DeniedError, KubeconfigError, UnreachableError
 from kubedial.kube.events import Event, InvolvedObject, Recorder
@@ -91,9 +91,9 @@ def _explain_missing(session: Session, config: _OwnObject[Any]) -> str:
 class ApiSync:
     """Watches the node's spec, writes its status and report, and fetches snapshots of its pods."""
 
-    def __init__(self, kubelet: Callable[[], KubeletInputs], on_change: Callable[[], None]) -> None:
-        """`kubelet` returns the kubelet's inputs. `on_change` is called for each new spec."""
-        self._kubelet, self._on_change = kubelet, on_change
+    def __init__(self, host: Host, on_change: Callable[[], None]) -> None:
+        """`on_change` is called for each new spec."""
+        self._host, self._on_change = host, on_change
         self.session: Session | None = None
         self._config: _OwnObject[NodeKubeletConfig] | None = None
         self._spec_seen: tuple[str, int] | None = None
@@ -138,7 +138,7 @@ class ApiSync:
             self._events.record(InvolvedObject(NODES.api_version, NODES.kind, name, name), event)
 
     def check_credentials(self) -> None:
-        """Sign in again if the kubeconfig has changed."""
+        """Sign in again if the kubelet's kubeconfig or variables have changed."""
         if self.session and not self.session.is_current():
             self._work.set()
 
@@ -198,7 +198,7 @@ class ApiSync:
         backoff, last_error = Backoff(), ""
         while True:
             try:
-                self._serve(Session(self._kubelet()), backoff)
+                self._serve(Session(self._host), backoff)
             except ClusterError as error:
                 self.obstacle = _to_node_error(error)
                 if error.message != last_error:

@@ -12,9 +12,10 @@ from kubedial.agent.decide.observation import Observation
 from kubedial.agent.decide.state import State, compute_digest
 from kubedial.agent.node.host import Host
 from kubedial.agent.node.kubelet.probes import get_secure_address
+from kubedial.agent.node.kubelet.sign_in import locate_serving_certificate
 from kubedial.agent.reporting.session import Session
 from kubedial.agent.storage.store import Store
-from kubedial.engine.effective import Effective
+from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.kube.configz import may_read_configz, read_own_configz
 from kubedial.kube.errors import ClusterError
 from kubedial.kube.informer import Backoff
@@ -80,17 +81,19 @@ class ConfigzChecker:
             return ConfigzResult(obstacle)
         if self._asking != question:
             self._asking = question
-            ask = threading.Thread(target=self._ask, args=(question, config), daemon=True)
+            ask = threading.Thread(
+                target=self._ask, args=(question, self._host.running.inputs), daemon=True
+            )
             ask.start()
         return ConfigzResult(configz.WAITING)
 
-    def _ask(self, question: _Question, config: Effective) -> None:
+    def _ask(self, question: _Question, kubelet: KubeletInputs) -> None:
         backoff, tries = Backoff(), 0
         reply, problem = None, "no controller has let the node read its /configz"
         while reply is None and tries < _TRIES and self._asking is question:
             try:
                 if session := self._session():
-                    reply = _read(session, config)
+                    reply = _read(session, kubelet)
                     tries += 1
             except ClusterError:
                 pass  # An outage uses up no tries.
@@ -103,9 +106,11 @@ class ConfigzChecker:
             self._on_answer()
 
 
-def _read(session: Session, config: Effective) -> dict[str, Any] | None:
+def _read(session: Session, kubelet: KubeletInputs) -> dict[str, Any] | None:
     """Return /configz, or None while the node may not read it."""
+    config = kubelet.config
     # Ask the API server first, because the kubelet would cache a refusal for half a minute.
     if configz.needs_access(config) and not may_read_configz(session.client, session.node_name):
         return None
-    return read_own_configz(session.kubeconfig, *get_secure_address(config))
+    serving = locate_serving_certificate(kubelet)
+    return read_own_configz(session.kubeconfig, *get_secure_address(config), serving)

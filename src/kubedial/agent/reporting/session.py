@@ -1,19 +1,20 @@
 """Signs in to the API server with the kubelet's credentials, and reads the node's objects."""
 
-import socket
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
 
 from kubedial.agent.decide.observation import NodeSnapshot
+from kubedial.agent.node.host import Host
+from kubedial.agent.node.kubelet.sign_in import SignIn
 from kubedial.api.core import LEASES, NODES, PODS, SIGNING_REQUESTS, Node, Pod
 from kubedial.api.install.rbac import NODE_USER_PREFIX
 from kubedial.api.probe import PROBE_NAMESPACE
-from kubedial.engine.change.kubelet_inputs import KubeletInputs
-from kubedial.engine.loading.flags import flag_value
 from kubedial.kube.client import Client
-from kubedial.kube.errors import ClusterError, KubeconfigError
+from kubedial.kube.errors import ClusterError
+from kubedial.kube.kubeconfig import proxy_from_environment
+from kubedial.kube.transport import Transport
 from kubedial.sources.files import file_stamp
 
 # A trial or an installer is waiting for the answer, and a later one would be too old to use.
@@ -39,27 +40,31 @@ class NoNodeError(ClusterError):
 class Session:
     """A client that has the kubelet's identity. Its methods raise ClusterError."""
 
-    def __init__(self, kubelet: KubeletInputs) -> None:
-        if not kubelet.kubeconfig:
-            raise KubeconfigError("the kubelet has no --kubeconfig", "Join the node to a cluster.")
-        self.kubeconfig = kubelet.kubeconfig
-        self._stamp = file_stamp(kubelet.kubeconfig)
-        self.client = Client.connect(kubelet.kubeconfig)
+    def __init__(self, host: Host) -> None:
+        self._host, self._sign_in = host, host.sign_in
+        self._stamp = file_stamp(self._sign_in.kubeconfig)
+        self.kubeconfig = self._sign_in.load()
+        self.client = Client(Transport(self.kubeconfig))
         self._quick_client = self.client.limited(_SHORT_TIMEOUT, tries=3)
-        # Only the credentials know the node's name for sure: a cloud provider may have chosen it.
         reply = self._quick_client.request(
             "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, tries=1
         )
         user = self.client.decode(reply, _SelfReview).status.user_info.username
-        host_name = flag_value(kubelet.layers.flags, "hostname-override") or socket.gethostname()
-        is_node = user.startswith(NODE_USER_PREFIX)
-        self.node_name = (
-            user.removeprefix(NODE_USER_PREFIX) if is_node else host_name.strip().lower()
-        )
+        self.node_name = self._sign_in.find_node_name(user)
 
     def is_current(self) -> bool:
-        """Return False once the kubeconfig has changed, as it does when the node is reset."""
-        return file_stamp(self.kubeconfig) == self._stamp
+        """Return False once the kubelet signs in otherwise, as it does when the node is reset."""
+        used, latest = self._sign_in, self._host.sign_in
+        if file_stamp(latest.kubeconfig) != self._stamp:
+            return False
+        return used == latest or self._select_relevant(used) == self._select_relevant(latest)
+
+    def _select_relevant(self, sign_in: SignIn) -> object:
+        """Leave out the variables that nothing reads, because signing in again takes a server."""
+        caller = sign_in.caller
+        proxy = proxy_from_environment(self.client.server, caller.environment)
+        variables = caller.environment if self.kubeconfig.user.plugin else proxy
+        return variables, caller.rotated_certificate, sign_in.hostname_override
 
     def fetch_node(self) -> Node:
         if node := self._quick_client.find(NODES, self.node_name):

@@ -36,7 +36,7 @@ def observe_settled(host: Host) -> Observation:
 def add_snapshot(host: Host, observed: Observation, more_advice: str = "") -> Observation:
     """Return the observation with the node's pods, without which no restart can be checked."""
     try:
-        return replace(observed, cluster=Session(host.on_disk).fetch_snapshot())
+        return replace(observed, cluster=Session(host).fetch_snapshot())
     except ClusterError as error:
         raise ClusterError(
             f"the kubelet needs a restart, and its pods cannot be checked: {error.message}",
@@ -141,6 +141,6 @@ def _observe_with_snapshots(host: Host) -> Iterator[Observation]:
     while True:
         observed = host.observe()
         with contextlib.suppress(ClusterError):
-            session = session or Session(host.on_disk)
+            session = session or Session(host)
             observed = replace(observed, cluster=session.fetch_snapshot())
         yield observed

@@ -151,7 +151,9 @@ def _plan_agent_steps(
     writes_to = map(os.path.realpath, (host.drop_in_path.parent, host.root_dir))
     python = str(bundle.PYTHON) if own_bundle else sys.executable
     wanted = Installation(
-        unit=render_agent_unit(python, arguments, writes_to),
+        unit=render_agent_unit(
+            python, arguments, writes_to, runs_plugin=host.sign_in.uses_plugin()
+        ),
         build=own_bundle.build if own_bundle else _digest_package(),
         bundled=own_bundle is not None,
     )

@@ -166,7 +166,7 @@ def _report_uninstalled(host: Host, running: AssignmentRef, timeout: float, note
     backoff, deadline = Backoff(first=1), time.monotonic() + timeout
     while True:
         try:
-            _write_last_status(Session(host.on_disk), running, note)
+            _write_last_status(Session(host), running, note)
             return ""
         except (UnreachableError, ThrottledError) as error:
             if time.monotonic() >= deadline:

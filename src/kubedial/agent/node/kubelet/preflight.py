@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from kubedial.agent.node.kubelet.sign_in import why_next_start_cannot_sign_in
 from kubedial.agent.node.units.crash_log import find_crash_message, find_secrets
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
@@ -22,6 +23,8 @@ _TIMEOUT = 10
 
 def ask_binary(inputs: KubeletInputs) -> str | None:
     """Return why the binary refuses these inputs, or None if it does not or cannot be asked."""
+    if problem := why_next_start_cannot_sign_in(inputs):  # The binary would stop before that.
+        return problem
     layers = with_edited_flags(inputs.layers)
     if layers.drop_ins is None or "--" in layers.flags:  # Flags after `--` would be ignored.
         return None

@@ -21,7 +21,15 @@ _GUARDED = ("/etc/kubedial", "/etc/kubernetes/manifests", "/etc/kubernetes/pki",
 _READ_ONLY = (*_GUARDED, "/usr", "/boot", "/efi", "/home", "/root", "/run/user")
 
 
-def render_agent_unit(python: str, arguments: Iterable[str], writes_to: Iterable[str]) -> str:
+# A credential plugin may keep a cache in root's home, and prove the node's identity with its TPM.
+_FOR_PLUGIN = "DevicePolicy=closed\nDeviceAllow=/dev/tpm0 rw\nDeviceAllow=/dev/tpmrm0 rw\n"
+
+
+def render_agent_unit(
+    python: str, arguments: Iterable[str], writes_to: Iterable[str], *, runs_plugin: bool = False
+) -> str:
+    home = "no" if runs_plugin else "read-only"
+    devices = _FOR_PLUGIN if runs_plugin else "PrivateDevices=yes\n"
     more = "".join(f" {_quote(each.replace('$', '$$'))}" for each in arguments)
     unusual = (path for path in writes_to if any(map(PurePath(path).is_relative_to, _READ_ONLY)))
     writable = "".join(f"ReadWritePaths={_quote(f'-{path}')}\n" for path in unusual)
@@ -46,10 +54,10 @@ CapabilityBoundingSet=CAP_DAC_OVERRIDE CAP_SYS_PTRACE
 NoNewPrivileges=yes
 # Not strict: a folder that is removed and made again, as in a reset, would come back read-only.
 ProtectSystem=yes
-ProtectHome=read-only
+ProtectHome={home}
 ReadOnlyPaths={" ".join("-" + path for path in _GUARDED)}
 {writable}\
-PrivateDevices=yes
+{devices}\
 ProtectClock=yes
 ProtectControlGroups=yes
 ProtectKernelLogs=yes
