@@ -9,7 +9,7 @@ import pytest
 from kubedial.api.nodeconfig import DriftKind, NodeState
 from kubedial.api.profile import Reason
 from kubedial.api.reasons import REASONS
-from kubedial.api.remedies import DRIFT_REMEDIES, PROFILE_REMEDIES, STATE_REMEDIES
+from kubedial.api.remedies import DRIFT_REMEDIES, PROFILE_REMEDIES, STATE_REMEDIES, fill_in
 from kubedial.engine.change.review import REVIEW_RULES
 
 SOURCES = {
@@ -46,5 +46,5 @@ def test_every_reason_in_the_table_is_given_somewhere():
     ],
 )
 def test_every_state_and_reason_has_a_remedy_in_whole_sentences(names, remedies):
-    texts = {name: remedies[name].format(profile="p", node="n") for name in names}
+    texts = {name: fill_in(remedies[name], "p", "n") for name in names}
     assert [name for name, text in texts.items() if not re.fullmatch(r"[A-Z].*\.", text)] == []

@@ -22,6 +22,7 @@ from kubedial.api.nodeconfig import (
     TrialStatus,
 )
 from kubedial.api.profile import FINALIZER, KubeletProfile, ProfileStatus
+from kubedial.engine.change.launcher_info import LauncherInfo
 from kubedial.fleet.model.evictions import DrainCheck, Hazard
 from kubedial.fleet.model.nodes import Fleet, build_fleet_node, duration
 from kubedial.fleet.model.revisions import find_current_revision
@@ -53,6 +54,7 @@ class Agent:
     pending_edits: bool = False
     full: bool = False
     local_config: str = ""
+    launcher: LauncherInfo | None = None
     shortest_trial: float = 2
 
     active: tuple[Revision, ...] = ()
@@ -82,6 +84,7 @@ class Agent:
             trial=self.trial,
             unchanged=self.unchanged,
             local_config=self.local_config,
+            launcher=self.launcher,
             conditions=(
                 Condition(type="KubeletHealthy", status=healthy, reason="Simulated"),
                 Condition(type="Frozen", status="Unknown", reason="AgentPaused" * self.paused),

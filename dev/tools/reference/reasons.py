@@ -9,7 +9,7 @@ from kubedial.api.install.crds import read_docstrings
 from kubedial.api.nodeconfig import NodeConfigStatus
 from kubedial.api.profile import ProfileStatus
 from kubedial.api.reasons import REASONS, NodeReason
-from kubedial.api.remedies import DRIFT_REMEDIES, PROFILE_REMEDIES, STATE_REMEDIES
+from kubedial.api.remedies import DRIFT_REMEDIES, PROFILE_REMEDIES, STATE_REMEDIES, fill_in
 from kubedial.engine.change.review import REVIEW_RULES
 from tools.reference.markdown import notice, prose, table
 
@@ -146,7 +146,7 @@ def _conditions(status: type) -> str:
 
 
 def _remedy(template: str) -> str:
-    return prose(template.format(profile="PROFILE", node="NODE"))
+    return prose(fill_in(template, "PROFILE", "NODE"))
 
 
 def _verdict(reason: NodeReason) -> str:

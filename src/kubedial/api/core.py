@@ -38,6 +38,7 @@ class NodeInfo(Model, frozen=True, kw_only=True):
     kubelet_version: str = ""
     container_runtime_version: str = ""
     architecture: str = ""
+    os_image: str = ""
 
 
 class NodeStatus(Model, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from kubedial.api import meta
 from kubedial.api.meta import Conditions, Duration, Message, Model, Name, Object, Resource, Word
+from kubedial.engine.change.launcher_info import LauncherInfo
 from kubedial.engine.release import Release
 
 FREEZE_ANNOTATION = f"{meta.GROUP}/freeze"
@@ -395,6 +396,8 @@ class NodeConfigStatus(Model, frozen=True, kw_only=True):
     features: Annotated[tuple[Word, ...], Meta(max_length=MAX_LISTED)] = ()
     """What the agent understands that an older one does not. With Flags, it may be given a profile
     that has `spec.flags`."""
+    launcher: LauncherInfo | None = None
+    """What starts the kubelet, unless that is kubelet.service."""
     stale_pods: NodeError | None = None
     """The pods that were created under a value that has been taken back, and keep it."""
     unapplied: Annotated[tuple[UnappliedValue, ...], Meta(max_length=MAX_LISTED)] = ()

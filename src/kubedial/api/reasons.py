@@ -12,7 +12,7 @@ from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import MAX_LISTED, MAX_REVISIONS, NodeError
 
 RETRY = "`kubedial rollout retry {profile}`"
-JOURNAL = "`journalctl -u kubelet -u kubedial-agent` on the node"
+JOURNAL = "{logs} on the node"
 
 _READ_JOURNAL = f"Find the cause with {JOURNAL}."
 _DESCRIBE_NODE = "Find the cause with `kubectl describe node {node}`."
@@ -26,7 +26,7 @@ class NodeReason(NamedTuple):
     its clock. A verdict ends a trial without any symptom."""
     cause: str
     remedy: str
-    """What to do about the cause. `{profile}` and `{node}` are filled in."""
+    """What to do about the cause. `remedies.fill_in` completes it."""
     rule: str = ""
     """What a profile lists in `acknowledge` to override it. The engine names its own rules."""
     timeout: float | None = None
@@ -277,7 +277,7 @@ REASONS: dict[str, NodeReason] = {
     ),
     "NodeDeleted": _symptom(
         "The cluster has no Node of this name. This is treated like `APIServerUnreachable`.",
-        "To keep the node, run `systemctl restart kubelet` on it, so that it registers again.",
+        "To keep the node, run `systemctl restart {unit}` on it, so that it registers again.",
         timeout=120,
     ),
     "CredentialsRefused": _symptom(
@@ -367,7 +367,7 @@ REASONS: dict[str, NodeReason] = {
     ),
     "KubeletStopped": _pause(
         "Someone has stopped the kubelet. The agent never starts it.",
-        "Run `systemctl start kubelet` on the node.",
+        "Run `systemctl start {unit}` on the node.",
         ends_by_itself=False,
     ),
     "RuntimeDown": _pause(

@@ -1,12 +1,13 @@
 """What an operator should do about each node state, profile reason and kind of drift.
 
-`doctor` and docs/reference/reasons.md both read these tables, and fill in `{profile}` and `{node}`.
+`doctor` and docs/reference/reasons.md both read these tables, and complete them with `fill_in`.
 The remedies for a node's reasons are in `reasons.py`.
 """
 
 from kubedial.api.nodeconfig import DriftKind, NodeState
 from kubedial.api.profile import Reason
 from kubedial.api.reasons import JOURNAL, RETRY
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE, LauncherInfo
 
 _NOTHING = "Nothing is needed."
 _WAIT = "Wait, or follow it with `kubedial rollout status {profile}`."
@@ -67,3 +68,11 @@ DRIFT_REMEDIES = {
     DriftKind.RESTART_PENDING: _AFTER_AN_EDIT,
     DriftKind.LAYER_EDITED: _AFTER_AN_EDIT,
 }
+
+
+def fill_in(remedy: str, profile: str, node: str, launcher: LauncherInfo = KUBELET_SERVICE) -> str:
+    """Return the remedy with commands that work on this node."""
+    logs = f"`journalctl -u {launcher.unit} -u kubedial-agent`"
+    if launcher.log_file:
+        logs = f"`{launcher.log_command}` and {logs}"
+    return remedy.format(profile=profile, node=node, unit=launcher.unit, logs=logs)

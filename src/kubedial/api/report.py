@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from kubedial.api.meta import API_VERSION, NAMESPACE, Message, Model, Object, Resource, Word
+from kubedial.engine.change.launcher_info import LauncherInfo
 from kubedial.engine.change.policy import Policy
 from kubedial.engine.documents import has_more_values_than
 from kubedial.engine.facts import HostFacts
@@ -115,6 +116,8 @@ class ReportedLayers(Model, frozen=True, kw_only=True):
 class Report(Model, frozen=True, kw_only=True):
     kubelet_version: Word = ""
     """The version of the kubelet binary that the next start will run."""
+    launcher: LauncherInfo | None = None
+    """What starts the kubelet."""
     layers: ReportedLayers | None = None
     """What the kubelet will read at its next start, apart from kubedial's own drop-in."""
     facts: HostFacts = HostFacts()

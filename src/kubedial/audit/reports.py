@@ -7,6 +7,7 @@ from kubedial.api.core import Node
 from kubedial.api.nodeconfig import DriftKind
 from kubedial.audit.results import Concern
 from kubedial.engine.change.dropin import attribute_to_profiles
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.layers import Layers
@@ -51,7 +52,8 @@ def _load(kubelet: NodeKubelet) -> OnDisk | None:
 def check_drift(agents: AgentReports, node: Node) -> Iterator[Concern]:
     if (config := agents.find_config(node)) is None:
         return
-    activate, active = "on the node: systemctl restart kubelet", config.status.active
+    launcher, active = config.status.launcher or KUBELET_SERVICE, config.status.active
+    activate = f"on the node: {launcher.restart_command}"
     if active and active.revisions:
         activate = f"with `kubedial rollout restart {active.revisions[-1].profile}`."
     for each in config.status.drift:

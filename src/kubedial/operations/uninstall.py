@@ -95,7 +95,9 @@ class Uninstallation:
     def _check_for_silent_nodes(self, on_note: OnProgress) -> None:
         """Note the nodes that have no agent's status. Raise if the operator named one."""
         chosen = self._names or sorted(self._fleet.nodes)
-        if silent := [name for name in chosen if not self._fleet.nodes[name].status.state]:
+        nodes = [self._fleet.nodes[name] for name in chosen]
+        nodes = [each for each in nodes if self._names or not each.closed_platform]
+        if silent := [each.name for each in nodes if not each.status.state]:
             message = f"no agent has answered on {format_list(silent)}"
             fix = "If one is installed there, run on the node: kubedial agent uninstall"
             if self._names:

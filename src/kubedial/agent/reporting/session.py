@@ -71,7 +71,7 @@ class Session:
             return node
         raise NoNodeError(
             f"the cluster has no Node {self.node_name}: it was deleted, or is not registered yet",
-            "To register it again: systemctl restart kubelet",
+            "To register it again, restart the kubelet.",
         )
 
     def fetch_snapshot(self, *, with_csrs: bool = False) -> NodeSnapshot:

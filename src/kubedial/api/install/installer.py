@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kubedial.api.closed_platforms import CLOSED_PLATFORMS
 from kubedial.api.core import RESTRICTED_CONTAINER, restrict_to_user
 from kubedial.api.nodeconfig import AGENT_LABEL
 
@@ -34,7 +35,10 @@ def installer_spec(image: str, options: Sequence[str], labels: dict[str, str]) -
         "resources": {"requests": {"memory": "16Mi"}, "limits": {"memory": "32Mi"}},
         "securityContext": restrict_to_user(_IDLE_USER) | RESTRICTED_CONTAINER,
     }
-    wanted = {"matchExpressions": [{"key": AGENT_LABEL, "operator": "NotIn", "values": ["false"]}]}
+    not_excluded = {"key": AGENT_LABEL, "operator": "NotIn", "values": ["false"]}
+    # Where no label gives such a platform away, the init container finds it and does nothing.
+    closed = ({"key": e.label, "operator": "DoesNotExist"} for e in CLOSED_PLATFORMS if e.label)
+    wanted = {"matchExpressions": [not_excluded, *closed]}
     # It has no priority class, so that it never takes another pod's place on a full node.
     pod = {
         "automountServiceAccountToken": False,

@@ -9,6 +9,7 @@ from kubedial.engine.change.compose import AcknowledgedBy, compose_values
 from kubedial.engine.change.dropin import Values
 from kubedial.engine.change.flag_checks import FLAG_REFUSED, check_flag_edit
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE, LauncherInfo
 from kubedial.engine.change.pending_edits import is_running_already, object_to_pending_edits
 from kubedial.engine.change.pod_risk.amounts import has_room_for
 from kubedial.engine.change.pod_risk.occupancy import Occupancy, Workload
@@ -44,6 +45,7 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True):
     policy: Policy
     read_facts: Callable[[Effective], HostFacts]
     """Returns the host's facts, with those of the files and cgroups that a configuration names."""
+    launcher: LauncherInfo = KUBELET_SERVICE
     running: KubeletProcess | None = None
     occupancy: Occupancy = msgspec.field(default_factory=Occupancy)
     pod_cidrs: tuple[str, ...] = ()
@@ -102,7 +104,9 @@ def check_restart(node: NodeView, change: ProposedChange) -> Review:
     if verdict.outcome == "unchanged" and not _may_never_have_run(node, change):
         return verdict
     if (running := node.running) and not change.activate_edits:
-        edits = object_to_pending_edits(running, node.next_start, change.wanted, change.profile)
+        accept = f"kubedial rollout restart {change.profile}"
+        accept = accept if change.profile else node.launcher.restart_command
+        edits = object_to_pending_edits(running, node.next_start, change.wanted, accept)
         if edits and is_running_already(running, node.next_start, change.active, change.wanted):
             no_ops = (o for o in verdict.objections if o.reason in ("ValueMasked", "ValueIgnored"))
             return Review(objections=tuple(no_ops), unchanged=True)
@@ -115,7 +119,8 @@ def check_restart(node: NodeView, change: ProposedChange) -> Review:
 
 def check_plain_restart(node: NodeView) -> Review:
     """Return whether the kubelet may be restarted although no value of ours changes."""
-    if node.running and (edits := object_to_pending_edits(node.running, node.next_start, {})):
+    running, accept = node.running, node.launcher.restart_command
+    if running and (edits := object_to_pending_edits(running, node.next_start, {}, accept)):
         return Review(objections=(edits,))
     config = node.current.config
     objections = tuple(pod_objections(config, config, node.read_facts(config), node.occupancy))

@@ -40,7 +40,7 @@ def find_edit(field: FieldPath, before: Effective, after: Effective) -> Edit | N
 
 
 def object_to_pending_edits(
-    running: KubeletProcess, next_start: KubeletInputs, wanted: Values, profile: str = ""
+    running: KubeletProcess, next_start: KubeletInputs, wanted: Values, command: str
 ) -> Objection | None:
     """Return an objection if a restart would activate more than the `wanted` values."""
     before, after = running.inputs.loaded_with(wanted), next_start.loaded_with(wanted)
@@ -57,7 +57,6 @@ def object_to_pending_edits(
         what = f"edits by others: {format_list(named)}"
     else:
         return None
-    command = f"kubedial rollout restart {profile}" if profile else "systemctl restart kubelet"
     return Objection(
         outcome="hold",
         reason="PendingEdits",

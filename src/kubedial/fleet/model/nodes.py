@@ -7,13 +7,14 @@ from enum import Enum, auto
 
 import msgspec
 
-from kubedial.api import nodeconfig
+from kubedial.api import closed_platforms, nodeconfig
 from kubedial.api.core import Node
 from kubedial.api.meta import Condition, ObjectMeta, find_condition
 from kubedial.api.nodeconfig import NodeKubeletConfig, NodeState, Step
 from kubedial.api.profile import KubeletProfile
 from kubedial.api.reasons import REASONS
 from kubedial.api.running import History, belongs_to
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE, LauncherInfo
 from kubedial.engine.release import Release
 from kubedial.engine.scalars import parse_duration
 from kubedial.errors import UsageError
@@ -31,7 +32,8 @@ _LONGEST_SYMPTOM = timedelta(minutes=10)
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 _RELEASE = re.compile(r"[^.]*\.?\d*")
 _ZONE = "topology.kubernetes.io/zone"
-_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+# A k3s or RKE2 server that runs only the datastore has the last of these alone.
+_CONTROL_PLANE = [f"node-role.kubernetes.io/{each}" for each in ("control-plane", "master", "etcd")]
 
 
 class AssignmentPhase(Enum):
@@ -112,7 +114,10 @@ class FleetNode(msgspec.Struct, frozen=True, kw_only=True):
     failed_first_uses: Mapping[str, Step]
     """By rollout id, the step that first ran an untried value of that rollout and was undone."""
     zone: str
+    launcher: LauncherInfo
     control_plane: bool
+    closed_platform: closed_platforms.ClosedPlatform | None
+    """The platform that keeps it from having an agent. No profile selects such a node."""
     deadline: datetime | None
     """When the node will count as silent, by the API server's clock."""
 
@@ -184,6 +189,7 @@ def build_fleet_node(node: Node, config: NodeKubeletConfig | None) -> FleetNode:
     versions = (info.kubelet_version, info.container_runtime_version)
     is_canary = spec.assignment is not None and spec.assignment.probe
     busy = _is_busy(phase, known, open_steps)
+    launcher, has_agent = status.launcher or KUBELET_SERVICE, phase is not AssignmentPhase.ABSENT
     return FleetNode(
         name=node.metadata.name,
         kube_node=node,
@@ -205,7 +211,9 @@ def build_fleet_node(node: Node, config: NodeKubeletConfig | None) -> FleetNode:
         kind=(*(_RELEASE.findall(v)[0] for v in versions), info.architecture, status.local_config),
         failed_first_uses=_find_failed_first_uses(phase, known),
         zone=labels.get(_ZONE, ""),
-        control_plane=any(label in labels for label in _CONTROL_PLANE),
+        launcher=launcher,
+        control_plane=launcher.restarts_control_plane or any(e in labels for e in _CONTROL_PLANE),
+        closed_platform=None if has_agent else closed_platforms.find_for_node(node),
         deadline=_compute_deadline(phase, node, known, busy),
     )
 

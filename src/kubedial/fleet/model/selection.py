@@ -24,6 +24,15 @@ _COMPARISONS = {
 
 
 def select(profile: KubeletProfile, nodes: Mapping[str, FleetNode]) -> dict[str, FleetNode]:
+    return {node.name: node for node in _match(profile, nodes) if not node.closed_platform}
+
+
+def list_unsupported(profile: KubeletProfile, nodes: Mapping[str, FleetNode]) -> list[FleetNode]:
+    """Return the nodes that the profile would select if they could have an agent."""
+    return _match(profile, {name: each for name, each in nodes.items() if each.closed_platform})
+
+
+def _match(profile: KubeletProfile, nodes: Mapping[str, FleetNode]) -> list[FleetNode]:
     spec = profile.spec
     if spec.node_selector is not None:
         matches = spec.node_selector.matches
@@ -32,7 +41,7 @@ def select(profile: KubeletProfile, nodes: Mapping[str, FleetNode]) -> dict[str,
         found = [nodes[name] for name in spec.node_names or () if name in nodes]
     if spec.kubelet_versions:
         found = [each for each in found if _has_version(profile, spec.kubelet_versions, each)]
-    return {node.name: node for node in found}
+    return found
 
 
 def selects(profile: KubeletProfile | None, node: FleetNode) -> bool:

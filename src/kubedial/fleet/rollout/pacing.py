@@ -228,9 +228,14 @@ class Pacer:
         return answering and not (taken or about_to_join)
 
     def _control_plane_allows(self, node: FleetNode) -> bool:
-        if not node.control_plane or not node.up or node.name in self._busy:
+        if not node.control_plane or node.name in self._busy or node.crashed:
             return True
-        return all(e.up and not e.busy and e.name not in self._busy for e in self._control_plane)
+        others = [each for each in self._control_plane if each is not node]
+        none_changes = not any(each.busy or each.name in self._busy for each in others)
+        if node.up:
+            return none_changes and not node.busy and all(each.up for each in others)
+        # A k3s server that is only NotReady may still be keeping the datastore's quorum.
+        return none_changes or not node.launcher.restarts_control_plane
 
 
 def _find_superseded(rollout: RolloutState) -> list[NodeInRollout]:

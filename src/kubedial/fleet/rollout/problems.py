@@ -5,11 +5,15 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from kubedial.api.closed_platforms import AGENT_UNSUPPORTED, ClosedPlatform
 from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import NodeError
 from kubedial.api.profile import MAX_EXAMPLES, Problem
 from kubedial.engine.words import format_list
+from kubedial.fleet.model.nodes import Fleet
+from kubedial.fleet.model.selection import list_unsupported
 from kubedial.fleet.rollout.node_states import NodeInRollout, NodeRolloutState, RolloutState
+from kubedial.fleet.rollout.targets import Direction, RolloutTarget
 
 TAINT_NOTE = "The node has the start-up taint, and takes no pods until it has its profiles"
 
@@ -28,6 +32,31 @@ _DEFAULT_MESSAGES = {
 def to_error(state: NodeRolloutState) -> NodeError:
     """Return the error to show for a node in this state, if the node reports none."""
     return NodeError(reason=state.value, message=_DEFAULT_MESSAGES.get(state, ""))
+
+
+def describe_closed_platform(platform: ClosedPlatform, profile: str = "NAME") -> NodeError:
+    message = f"{platform.problem}. {platform.advise(f'--profile {profile}')}"
+    return NodeError(reason=AGENT_UNSUPPORTED, message=message)
+
+
+def find_unsupported(target: RolloutTarget, fleet: Fleet) -> list[Problem]:
+    """Return, by platform, the nodes that a profile is meant for and can never reach."""
+    if target.direction is not Direction.FORWARD:
+        return []
+    names = defaultdict(list)
+    for node in list_unsupported(target.profile, fleet.nodes):
+        if node.closed_platform:
+            names[describe_closed_platform(node.closed_platform, target.name)].append(node.name)
+    return [
+        Problem(
+            state=NodeRolloutState.NO_AGENT.value,
+            reason=error.reason,
+            message=error.message,
+            count=len(group),
+            nodes=tuple(sorted(group)[:MAX_EXAMPLES]),
+        )
+        for error, group in sorted(names.items(), key=lambda each: each[0].message)
+    ]
 
 
 def add_taint_note(message: str) -> str:

@@ -25,6 +25,7 @@ def build_status(progress: Progress, fleet: Fleet) -> ProfileStatus:
     target, profile = requested.target, requested.target.profile
     troubled = {e.node.name: e for each in (effective, requested) for e in _list_troubled(each)}
     found = problems.group_problems([*troubled.values(), *_list_unapplied(requested)])
+    found += problems.find_unsupported(target, fleet)
     stale = problems.group_problems(_list_with_stale_pods(effective))[:1]
     conflicts = "; ".join(map(str, target.conflicts[:3]))
     return ProfileStatus(

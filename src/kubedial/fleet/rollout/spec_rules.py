@@ -60,8 +60,13 @@ def _drop_stale_records(this: Pass) -> Edits:
 
 
 def _configure_new_nodes(this: Pass) -> Edits:
+    a_server_changes = any(node.control_plane and node.busy for node in this.fleet.nodes.values())
     for node in this.writable_nodes:
         if revisions := find_initial_revisions(node, this.targets, this.fleet):
+            # A new k3s server already counts towards the datastore's quorum.
+            if node.launcher.restarts_control_plane and a_server_changes:
+                continue
+            a_server_changes |= node.launcher.restarts_control_plane
             yield node, spec_edits.join(node, revisions, this.fleet)
         elif len(node.open_steps) > 1 and _is_stuck(node):
             # It cannot take its profiles together. One at a time, the right one gets the blame.

@@ -48,7 +48,8 @@ def count_unconfirmed(rollout: RolloutState) -> int:
 def _summarize_finished(rollout: RolloutState, problems: list[Problem]) -> Summary:
     target = rollout.target
     if not target.selected:
-        return Summary(Reason.NO_NODES_SELECTED, "the profile selects no node", ready=True)
+        but = f" but {describe_problem(problems[0])}" if problems else ""
+        return Summary(Reason.NO_NODES_SELECTED, f"the profile selects no node{but}", ready=True)
     message = f"promoted on {format_count(len(target.selected))}"
     if unconfirmed := count_unconfirmed(rollout):
         message += f" ({unconfirmed:,} not confirmed by /configz)"

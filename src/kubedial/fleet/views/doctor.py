@@ -5,16 +5,18 @@ from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
+from kubedial.api.closed_platforms import AGENT_UNSUPPORTED
 from kubedial.api.nodeconfig import DriftKind, NodeError, NodeState, is_frozen
 from kubedial.api.profile import KubeletProfile, Reason
 from kubedial.api.reasons import JOURNAL, REASONS, needs_a_person
-from kubedial.api.remedies import DRIFT_REMEDIES, PROFILE_REMEDIES, STATE_REMEDIES
+from kubedial.api.remedies import DRIFT_REMEDIES, PROFILE_REMEDIES, STATE_REMEDIES, fill_in
 from kubedial.engine.change.compose import VALUE_MASKED
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE, LauncherInfo
 from kubedial.engine.words import format_list
 from kubedial.fleet.model.acknowledgements import find_unknown_rule_ids
 from kubedial.fleet.model.nodes import AssignmentPhase, Fleet, FleetNode
 from kubedial.fleet.model.revisions import find_disagreements, list_fields
-from kubedial.fleet.model.selection import list_requirements
+from kubedial.fleet.model.selection import list_requirements, list_unsupported
 from kubedial.fleet.rollout import obstacles, problems
 from kubedial.fleet.rollout.node_states import FAILURES, NodeInRollout, NodeRolloutState
 from kubedial.fleet.rollout.progress import Progress, assess
@@ -72,22 +74,27 @@ def diagnose(fleet: Fleet, profile: str | None, nodes: Collection[str]) -> list[
         if profile in (None, target.name):
             causes = list(_diagnose_nodes(target, fleet, nodes, asked=profile is not None))
             causes += (("", each) for each in _diagnose_spec(target, fleet, all_nodes=not nodes))
-            groups = _group(target.name, causes)
+            groups = _group(target.name, causes, fleet)
             diagnoses += sorted(groups, key=lambda each: get_args(State).index(each.state))
     return diagnoses
 
 
-def _group(profile: str, causes: Iterable[tuple[str, _Cause]]) -> Iterator[Diagnosis]:
+def _group(profile: str, causes: Iterable[tuple[str, _Cause]], fleet: Fleet) -> Iterator[Diagnosis]:
     alike: dict[tuple[str, ...], tuple[_Cause, list[str]]] = {}
     for node, cause in sorted(causes):
-        alike.setdefault((cause.state, cause.cause, cause.detail), (cause, []))[1].append(node)
+        launcher = fleet.nodes[node].launcher if node else KUBELET_SERVICE
+        cause = cause._replace(fix=cause.fix or find_remedy(cause.cause, profile, node, launcher))
+        # Nodes on which the remedy's commands differ are reported apart.
+        unit = launcher.unit if f" {launcher.unit}" in cause.fix else KUBELET_SERVICE.unit
+        key = (cause.state, cause.cause, cause.detail, unit)
+        alike.setdefault(key, (cause, []))[1].append(node)
     for first, nodes in alike.values():
         yield Diagnosis(
             profile=profile,
             state=first.state,
             cause=first.cause,
             message=first.message,
-            fix=first.fix or find_remedy(first.cause, profile, nodes[0]),
+            fix=first.fix,
             nodes=tuple(filter(None, nodes)),
         )
 
@@ -114,12 +121,16 @@ def _diagnose_nodes(
     lost = problems.find_lost_after_promotion(progress.requested)
     entries = {entry.node.name: entry for entry in (*progress.requested.entries, *lost)}
     stale_pods = {e.node.name: problems.find_stale_pods(e) for e in progress.effective.entries}
-    for name in names or entries:
+    unsupported = {each.name for each in list_unsupported(target.profile, fleet.nodes)}
+    for name in names or (*entries, *(unsupported - entries.keys())):
         node, entry = fleet.nodes[name], entries.get(name)
         if stale := stale_pods.get(name):
             message, _, commands = stale.message.partition(". ")
             yield name, _Cause("warning", stale.reason, message, commands, name)
-        if entry is None:
+        if (platform := node.closed_platform) and name in unsupported:
+            fix = platform.advise(f"--profile {target.name}")
+            yield name, _Cause("warning", AGENT_UNSUPPORTED, platform.problem, fix, platform.name)
+        elif entry is None:
             cause = _explain_unselected(target.profile, node)
             yield name, cause if asked else cause._replace(state="ok", fix="")
         elif entry.updated and target.direction is Direction.FORWARD:
@@ -284,7 +295,7 @@ def _explain_error(entry: NodeInRollout, target: RolloutTarget) -> _Cause:
     usual = STATE_REMEDIES[NodeState.ROLLED_BACK] if entry.state is NodeRolloutState.FAILED else ""
     if entry.state is NodeRolloutState.INCONCLUSIVE:
         usual = obstacles.suggest_next_step(target, Reason.INCONCLUSIVE)
-    fix = _find_remedy_for_error(error, usual, target.name, node.name)
+    fix = _find_remedy_for_error(error, usual, target.name, node)
     return _Cause("blocked", error.reason, error.message, fix, error.field)
 
 
@@ -294,13 +305,13 @@ def _explain_changing(entry: NodeInRollout, profile: str) -> _Cause:
         fix = "If the drain stalls, check the disruption budgets with `kubectl get pdb -A`."
         return _Cause("waiting", "Draining", "it is being drained", fix)
     if error and needs_a_person(error):
-        fix = _find_remedy_for_error(error, "", profile, node.name)
+        fix = _find_remedy_for_error(error, "", profile, node)
         return _Cause("blocked", error.reason, error.message, fix)
     if error:
         cause = "RollingBack" if node.status.state == NodeState.ROLLING_BACK else "TrialPaused"
         fix = f"Follow it with `kubedial status {node.name} --watch`."
         if cause == "TrialPaused" and error.reason in REASONS:
-            fix = find_remedy(error.reason, profile, node.name) or fix
+            fix = find_remedy(error.reason, profile, node.name, node.launcher) or fix
         return _Cause("waiting", cause, error.message, fix, error.reason)
     if trial is None:
         return _Cause("waiting", "Pending", "its agent is about to take the change")
@@ -310,18 +321,20 @@ def _explain_changing(entry: NodeInRollout, profile: str) -> _Cause:
     return _Cause("waiting", "Trial", f"it runs the change on trial{until}")
 
 
-def find_remedy(cause: str, profile: str, node: str) -> str:
-    return _REMEDIES.get(cause, "").format(profile=profile, node=node)
+def find_remedy(
+    cause: str, profile: str, node: str, launcher: LauncherInfo = KUBELET_SERVICE
+) -> str:
+    return fill_in(_REMEDIES.get(cause, ""), profile, node, launcher)
 
 
-def _find_remedy_for_error(error: NodeError, otherwise: str, profile: str, node: str) -> str:
+def _find_remedy_for_error(error: NodeError, otherwise: str, profile: str, node: FleetNode) -> str:
     """Return the next step for a node's error. A newer agent's unknown reason gets `otherwise`."""
     usual = _REMEDIES.get(error.reason) or otherwise or f"Read {JOURNAL}."
     if error.reason in REASONS and REASONS[error.reason].kind in ("symptom", "pause", "verdict"):
         usual = f"{usual} {otherwise}".strip()  # A trial that was undone does not start again.
     if error.needs_drain and error.reason != "DrainTimedOut":
         usual = "Let kubedial drain the node: set spec.rollout.drain to {{}}."
-    steps = usual.format(profile=profile, node=node)
+    steps = fill_in(usual, profile, node.name, node.launcher)
     if not error.rule:
         return steps
     return f"{steps.rstrip('.')}. To go ahead anyway, add {error.rule} to spec.acknowledge."

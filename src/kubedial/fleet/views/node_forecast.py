@@ -18,6 +18,7 @@ from kubedial.engine.change.compose import AcknowledgedBy, Composition, add_impl
 from kubedial.engine.change.difference import diff
 from kubedial.engine.change.gate import NodeView, ProposedChange, check_restart
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE
 from kubedial.engine.change.pod_risk import depends_on_use
 from kubedial.engine.change.policy import find_weakenings
 from kubedial.engine.change.review import Objection, Review, occupancy_objections
@@ -206,6 +207,7 @@ def _check_kind(
     )
     node = NodeView(
         next_start=KubeletInputs(program="", version=report.kubelet_version, layers=current.layers),
+        launcher=report.launcher or KUBELET_SERVICE,
         policy=report.policy,
         read_facts=lambda _: report.facts,
         flags_unavailable=report.flags_unavailable,

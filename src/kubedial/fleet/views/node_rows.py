@@ -6,7 +6,7 @@ from kubedial.api.meta import Condition, Model
 from kubedial.api.nodeconfig import NodeError, NodeState, UnappliedValue
 from kubedial.fleet.model.nodes import GOOD_OUTCOMES, AssignmentPhase, Fleet, FleetNode
 from kubedial.fleet.rollout.node_states import NodeRolloutState
-from kubedial.fleet.rollout.problems import add_taint_note, to_error
+from kubedial.fleet.rollout.problems import add_taint_note, describe_closed_platform, to_error
 
 _JOINING = "Joining"
 _AGENT_PAUSED = NodeError(reason="AgentPaused", message="on the node, run: kubedial agent resume")
@@ -49,6 +49,8 @@ def build_node_row(node: FleetNode, fleet: Fleet) -> NodeOverview:
 
 def _find_outage(node: FleetNode, fleet: Fleet) -> tuple[str, NodeError] | None:
     """Return the state and error of a node whose own status cannot be relied on."""
+    if node.closed_platform:
+        return NodeRolloutState.NO_AGENT, describe_closed_platform(node.closed_platform)
     silent = node.phase is AssignmentPhase.ABSENT or fleet.is_overdue(node)
     unanswered = node.phase is AssignmentPhase.UNANSWERED
     if silent and node.busy and not (unanswered and node.up):

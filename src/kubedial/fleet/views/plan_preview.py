@@ -194,7 +194,13 @@ def _build_previews(
         stops, warnings = [], ["its deletionPolicy is Retain, so the nodes keep its values"]
         if not retained:
             stops = list(_list_stops(progress, action, forecasts))
-            warnings = [*stops, *_list_warnings(target, action), *_list_risks(target, forecasts)]
+            warnings = [
+                *stops,
+                *_list_warnings(target, action, fleet),
+                *_list_risks(target, forecasts),
+            ]
+            warnings += map(problems.describe_problem, problems.find_unsupported(target, fleet))
+            warnings += _list_api_outages(fleet, batches)
         previews.append(
             Preview(
                 action=action,
@@ -307,14 +313,25 @@ def _list_held(forecasts: _Forecasts) -> Iterator[str]:
             yield f"{format_list(names, 3)} {words}"
 
 
-def _list_warnings(target: RolloutTarget, action: Action) -> Iterator[str]:
+def _list_api_outages(fleet: Fleet, batches: Iterable[plan_batches.Batch]) -> Iterator[str]:
+    """Yield a warning if a change restarts the control plane along with a kubelet."""
+    nodes = (fleet.nodes[name] for batch in batches for name in batch.nodes)
+    if servers := [node for node in nodes if node.launcher.restarts_control_plane]:
+        names, program = format_list((each.name for each in servers), 3), servers[0].launcher.title
+        is_alone = sum(each.control_plane for each in fleet.nodes.values()) == 1
+        effect = "The API is down meanwhile" if is_alone else "Servers go last, one at a time"
+        yield f"{names}: the change can restart {program} and its control plane. {effect}"
+
+
+def _list_warnings(target: RolloutTarget, action: Action, fleet: Fleet) -> Iterator[str]:
     if target.outside_window:
         yield target.outside_window.message
     if action is not Action.APPLY:
         return
     named = target.profile.spec.node_names or ()
     yield from (f"{each.message}. {each.fix}" for each in find_unknown_rule_ids(target.profile))
-    if missing := [name for name in named if name not in target.selected]:
+    closed = {name for name in named if name in fleet.nodes and fleet.nodes[name].closed_platform}
+    if missing := [name for name in named if name not in target.selected and name not in closed]:
         yield f"no such node, or none with that kubelet version: {format_list(missing)}"
     if not target.approved and len(target.selected) > 1:
         yield "after the canary, the rollout waits for approval"

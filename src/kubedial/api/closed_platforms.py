@@ -1,0 +1,79 @@
+"""The platforms on which no agent can live. The installer and the controller share this table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kubedial.api.core import Node
+
+AGENT_UNSUPPORTED = "AgentUnsupported"
+
+
+class ClosedPlatform(NamedTuple):
+    name: str
+    reason: str
+    export: str
+    """The options with which `kubedial export` writes what the platform takes instead."""
+    images: tuple[str, ...] = ()
+    """How PRETTY_NAME in its os-release starts. A Node has the same text as its `osImage`."""
+    label: str = ""
+    """A label that only its Nodes have."""
+    path: str = ""
+    """A path that only its hosts have."""
+
+    @property
+    def problem(self) -> str:
+        return f"the agent cannot run on {self.name}, because {self.reason}"
+
+    def advise(self, profile: str = "FILE") -> str:
+        return f"Use {self.name}'s own settings: kubedial export {profile} {self.export}"
+
+
+CLOSED_PLATFORMS = (
+    ClosedPlatform(
+        "Bottlerocket",
+        "its root is read-only, and it writes the kubelet's files itself",
+        "--format bottlerocket",
+        images=("Bottlerocket",),
+    ),
+    ClosedPlatform(
+        "Talos",
+        "it has no systemd, and writes the kubelet's files itself",
+        "--format talos",
+        images=("Talos",),
+    ),
+    ClosedPlatform(
+        "OpenShift",
+        "its Machine Config Operator owns the kubelet",
+        "--format openshift",
+        images=("Red Hat Enterprise Linux CoreOS", "CentOS Stream CoreOS"),
+        label="node.openshift.io/os_id",
+        path="/etc/machine-config-daemon",
+    ),
+    ClosedPlatform(
+        "Container-Optimized OS",
+        "it forgets /etc at each boot",
+        "--format gke",
+        images=("Container-Optimized OS",),
+    ),
+    ClosedPlatform(
+        "MicroK8s",
+        "its kubelet is part of one process with the control plane, and reads no drop-ins",
+        "--format microk8s",
+        label="microk8s.io/cluster",
+        # `microk8s stop` removes this link, so a snap that is only left over does not count.
+        path="/etc/systemd/system/multi-user.target.wants/snap.microk8s.daemon-kubelite.service",
+    ),
+)
+
+
+def find_for_node(node: Node) -> ClosedPlatform | None:
+    return _find(node.status.node_info.os_image, lambda each: each.label in node.metadata.labels)
+
+
+def find_for_host(pretty_name: str, exists: Callable[[str], bool]) -> ClosedPlatform | None:
+    return _find(pretty_name, lambda each: bool(each.path) and exists(each.path))
+
+
+def _find(image: str, has_mark: Callable[[ClosedPlatform], bool]) -> ClosedPlatform | None:
+    found = (each for each in CLOSED_PLATFORMS if image.startswith(each.images) or has_mark(each))
+    return next(found, None)
