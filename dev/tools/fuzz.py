@@ -15,7 +15,7 @@ from kubedial.engine.documents import DocumentError, read_plain
 from kubedial.engine.documents.yaml_writer import to_yaml
 from kubedial.engine.explanation import explain
 from kubedial.engine.file_redaction import excerpt_lines, redact_layers
-from kubedial.engine.loading.env_files import read_flags
+from kubedial.engine.loading.flags_files import read_flags
 from kubedial.engine.schema import RELEASES
 from tools import cases
 from tools.samples import YAML_PIECES

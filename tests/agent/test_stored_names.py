@@ -38,7 +38,7 @@ STORED_KEYS = {
     (KubeletProcess, ""): "id setup editedSince",
     (KubeletProcess, "setup"): "program version layers",
     (KubeletProcess, "setup.layers"): "config patches instance_config drop_ins flags flag_lines "
-    "working_directory",
+    "flag_findings working_directory",
     (KubeletProcess, "setup.layers.config"): "path content unreadable",
     (KubeletProcess, "setup.layers.drop_ins"): "path files skipped unreadable",
     (_Place, ""): "bootId mountPoint inode",

@@ -7,7 +7,7 @@ import pytest
 
 from kubedial.engine import File, Layers, Release, load
 from kubedial.engine.layers import DropInFolder
-from kubedial.engine.loading.env_files import read_flags
+from kubedial.engine.loading.flags_files import read_flags
 from kubedial.engine.schema import CHECKED_RELEASES
 from sandbox import Node, Sandbox
 from tools import agree
@@ -65,7 +65,8 @@ def test_values_are_what_configz_shows(cluster: tuple[Sandbox, Node], release: R
     def read(path: str) -> File:
         return File(path, node.read(path).encode())
 
-    words = read_flags([read("/var/lib/kubelet/kubeadm-flags.env"), read("/etc/default/kubelet")])
+    files = [read("/var/lib/kubelet/kubeadm-flags.env"), read("/etc/default/kubelet")]
+    words = read_flags(files).words
     drop_ins = DropInFolder(FOLDER, (read(f"{FOLDER}/a.conf"),))
     layers = Layers(config=read(CONFIG), drop_ins=drop_ins, flags=tuple(w.text for w in words))
 

@@ -4,8 +4,6 @@ import pytest
 
 from kubedial.engine import Effective, File, Layers, Release, load_best_effort
 from kubedial.engine.discovery import discover
-from kubedial.engine.documents import DocumentError
-from kubedial.engine.loading.env_files import read_flags
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 CONFIG = HEADER + "maxPods: 7\n"
@@ -70,22 +68,3 @@ def test_otherwise_the_cause_is_named(text: str, rule: str, words: str) -> None:
 
     assert finding.rule == rule
     assert words in f"{finding.message} {finding.fix}"
-
-
-def test_flags_files_are_split_as_systemd_does_and_ordered_as_kubeadm_does() -> None:
-    extra = "# note\r\nKUBELET_EXTRA_ARGS=--old\r\nHOME=/\rKUBELET_EXTRA_ARGS=--a=1 --b='x y'\r\n"
-    kubeadm = 'KUBELET_KUBEADM_ARGS="--c \\\n  --d=\\"p<q r\\""'
-    words = read_flags([File("extra", extra.encode()), File("kubeadm", kubeadm.encode())])
-
-    assert words == [
-        ("--c", "kubeadm", 1),
-        ("--d=p<q r", "kubeadm", 2),
-        ("--a=1", "extra", 4),
-        ("--b=x y", "extra", 4),
-    ]
-
-
-@pytest.mark.parametrize("line", ['A_ARGS="--a', "export A_ARGS=--a", "maxPods: 7"])
-def test_a_malformed_flags_file_is_refused_by_line(line: str) -> None:
-    with pytest.raises(DocumentError, match="f:2: "):
-        read_flags([File("f", f"--fine\n{line}\n".encode())])

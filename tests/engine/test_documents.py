@@ -53,7 +53,7 @@ def test_yaml_is_read_as_go_reads_it(written: str, value: Any) -> None:
         ("a: 1\n\0\0\0", None, "NUL"),
         ("a: 1\nb: 2".encode("utf-16")[:-1], 2, "UTF-16"),
         ("%YAML 1.2\n---\na: 1", 1, "1.1"),
-        ('{\n"a": 1,\n}', 3, "trailing commas"),
+        ('{\n"a": 1,\n}', 2, "trailing commas"),
         ('{\n"a": "C:\\k"}', 2, "backslash"),
         ('{"a": 1}\n{}', 2, "the end of the file"),
         ('{"a": [1,\n', 2, "the file ends"),

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from kubedial.engine.findings import Finding
+
 
 class File(msgspec.Struct, frozen=True):
     """A file's path and bytes. Its `repr` is part of a digest that the agent stores."""
@@ -40,5 +42,7 @@ class Layers(msgspec.Struct, frozen=True, kw_only=True):
     """The command line, without the program's name."""
     flag_lines: tuple[tuple[str, int], ...] = ()
     """The file and line of each of the leading flags, or `("", 0)` where that is unknown."""
+    flag_findings: tuple[Finding, ...] = ()
+    """What reading those files showed, such as a flag left out because its value is not known."""
     working_directory: str = "/"
     """The directory that a relative path of `config` starts from."""

@@ -8,6 +8,7 @@ import msgspec
 
 from kubedial.engine import rules
 from kubedial.engine.documents import Document, DocumentNode
+from kubedial.engine.documents.text import PLACEHOLDER, PLACEHOLDER_FIX
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import parse_path
@@ -15,7 +16,9 @@ from kubedial.engine.findings import Finding
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.loader import load_best_effort
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER, FoundConfig
+from kubedial.engine.loading.decode_messages import TEMPLATE_PLACEHOLDER
 from kubedial.engine.loading.flag_edits import is_flag
+from kubedial.engine.loading.flags import FLAGS_INCOMPLETE
 from kubedial.engine.release import Release
 from kubedial.engine.rules import cgroups, checkpoints, flags, host, read_catalogue
 from kubedial.engine.rules.config_view import ConfigView, Violation
@@ -31,7 +34,7 @@ def validate(
         found = _check_overlay(config, layers.config)
     else:
         found = [_to_finding(config, problem) for problem in _find_definite_problems(config)]
-    return _sort_errors_first([*effective.findings, *found])
+    return _sort_errors_first(_without_repeated_placeholders([*effective.findings, *found]))
 
 
 def check(effective: Effective, facts: HostFacts | None = None) -> tuple[Finding, ...]:
@@ -102,9 +105,10 @@ def _check_overlay(config: ConfigView, file: FoundConfig) -> list[Finding]:
 
 def _find_definite_problems(config: ConfigView) -> list[Violation]:
     """Return the rules' problems, except those that a value which failed to load might solve."""
-    errors = [finding for finding in config.effective.findings if finding.severity == "error"]
+    findings = config.effective.findings
+    errors = [f for f in findings if f.severity == "error" or f.rule == FLAGS_INCOMPLETE]
     lost = {finding.field[0] for finding in errors if finding.field}
-    file_lost = any(finding.rule.startswith("file-") for finding in errors)
+    file_lost = any(each.rule.startswith("file-") for each in errors) or config.may_have_any_flag
 
     def is_definite(problem: Violation) -> bool:
         unset = [name for name in problem.fields if not config.setting(name)]
@@ -129,10 +133,17 @@ def _to_finding(config: ConfigView, problem: Violation) -> Finding:
         rule=problem.rule,
         severity=read_catalogue()[problem.rule].severity if problem.certain else "warning",
         message=problem.message,
-        fix=problem.fix,
+        fix=PLACEHOLDER_FIX if PLACEHOLDER.search(problem.message) else problem.fix,
         field=parse_path(name) if name else (),
         origin=origin,
     )
+
+
+def _without_repeated_placeholders(findings: list[Finding]) -> list[Finding]:
+    """Leave out the warning about a placeholder if an error already names it as the cause."""
+    errors = [each for each in findings if each.severity == "error" and each.fix == PLACEHOLDER_FIX]
+    places = {each.origin for each in errors}
+    return [f for f in findings if f.rule != TEMPLATE_PLACEHOLDER or f.origin not in places]
 
 
 def _sort_errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

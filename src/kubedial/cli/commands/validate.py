@@ -53,6 +53,7 @@ def command(
     """
     if host and facts:
         raise UsageError("both --host and --facts describe the host", "Give only one of them.")
+    inputs = msgspec.structs.replace(inputs, on_host=host)
     if host and not inputs.node and not options.is_release_given():
         inputs = msgspec.structs.replace(
             inputs, release=_find_host_release(), is_release_given=True

@@ -56,7 +56,7 @@ def input_options(function: Callable[..., None]) -> Callable[..., None]:
         "flags_files",
         metavar="FILE",
         multiple=True,
-        help="Flags from kubeadm-flags.env or /etc/default/kubelet. May be repeated.",
+        help="Flags from an environment file, a unit or the output of ps. May be repeated.",
     )
     @click.option("--select", metavar="NAME", help="The node group or other part of FILE to read.")
     @click.option(

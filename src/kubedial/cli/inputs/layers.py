@@ -14,12 +14,11 @@ from kubedial.cli.options import connect, get_cluster_option
 from kubedial.cli.output.terminal import print_note
 from kubedial.engine.discovery import Discovery, discover
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.findings import FieldPath
+from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.kubeadm import PATCH_SUFFIXES
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG
-from kubedial.engine.loading.env_files import read_flags
-from kubedial.engine.loading.flags import flag_value
+from kubedial.engine.loading.flags import FLAGS_INCOMPLETE, flag_value, split_flags
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES, schema_for
 from kubedial.engine.words import format_list
@@ -90,6 +89,8 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
     node: NodeSource | None = None
     for_kubelet: bool = True
     """Whether to note that the kubelet could not read a FILE as it is."""
+    on_host: bool = False
+    """Whether this machine is the node, and so has every file that the kubelet's command names."""
 
     @property
     def has_layers(self) -> bool:
@@ -115,6 +116,8 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             if shared.patches and not shared.config:
                 shared = replace(shared, config=DEFAULT_CONFIG)
             name = named.path if named else "flags"
+            if self.flags_files and shared.config is DEFAULT_CONFIG and not shared.patches:
+                name = self.flags_files[0]
             yield Input(name=name, layers=shared, release=self.release, arguments=self._arguments)
         for path in files:
             found = discover(read_named(path))
@@ -165,17 +168,32 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
         return max(found.release, RELEASES[0])
 
     def _read_layers(self, with_config: bool) -> Layers:
-        words = read_flags([read_named(path) for path in self.flags_files])
-        flags = (*(word.text for word in words), *self.flags)
-        config = self.config or flag_value(flags, "config")
-        directory = self.config_dir or flag_value(flags, "config-dir")
-        return Layers(
-            config=self._read_base(config) if config and with_config else None,
+        layers, elsewhere = Layers(flags=self.flags), False
+        if self.flags_files:
+            from kubedial.engine.loading.flags_files import read_flags  # Few inputs have these.
+
+            read = read_flags([read_named(path) for path in self.flags_files])
+            layers = Layers(
+                flags=(*(word.text for word in read.words), *self.flags),
+                flag_lines=tuple((word.file, word.line) for word in read.words),
+                flag_findings=read.findings,
+            )
+            elsewhere = read.is_whole_command and not self.on_host
+        config = self.config or flag_value(layers.flags, "config")
+        directory = self.config_dir or flag_value(layers.flags, "config-dir")
+        base = self._read_base(config) if config and with_config else None
+        drop_ins = read_drop_ins(directory) if directory else None
+        if elsewhere and base and base.unreadable and not self.config:
+            base, layers = DEFAULT_CONFIG, _note_unread(layers, "config", base.path)
+        if elsewhere and drop_ins and drop_ins.unreadable and not self.config_dir:
+            drop_ins = DropInFolder(drop_ins.path)
+            layers = _note_unread(layers, "config-dir", drop_ins.path)
+        return replace(
+            layers,
+            config=base,
             patches=read_drop_ins(self.patches, PATCH_SUFFIXES) if self.patches else None,
             instance_config=self._read_instance_config(config) if self.patches else None,
-            drop_ins=read_drop_ins(directory) if directory else None,
-            flags=flags,
-            flag_lines=tuple((word.file, word.line) for word in words),
+            drop_ins=drop_ins,
             working_directory=_find_working_directory(),
         )
 
@@ -240,6 +258,16 @@ def note_if_unchecked(release: Release) -> None:
     if not (schema := schema_for(release)).checked:
         note = f"kubelet {schema.release} is known from its source, not checked against a binary"
         print_note(note)
+
+
+def _note_unread(layers: Layers, flag: str, path: str) -> Layers:
+    """Add the warning that another machine's command names a file which this one lacks."""
+    given = [each.first for each in split_flags(layers.flags) if each.name == flag][-1]
+    file, line = dict(enumerate(layers.flag_lines)).get(given, ("", None))
+    message = f"--{flag} names {path}, which cannot be read here and is not checked"
+    fix, origin = f"Give a copy of it with --{flag}.", Origin("flag", f"--{flag}", line, file=file)
+    finding = Finding.warning(FLAGS_INCOMPLETE, message, fix, origin)
+    return replace(layers, flag_findings=(*layers.flag_findings, finding))
 
 
 def _note_if_unusable(found: Discovery, argument: str, has_patches: bool) -> None:

@@ -47,6 +47,12 @@ class _Reader:
     def syntax_error(self, expected: str) -> DocumentError:
         origin = locate(self._path, self._text, self._start)
         fix = "A file that starts with `{` must be strict JSON: no comments, no trailing commas."
+        if self._text.startswith(("//", "/*", "#"), self._start):
+            return DocumentError(origin, "invalid JSON: this is a comment", f"Remove it. {fix}")
+        if self.token in ("}", "]") and self._text[: self._start].rstrip().endswith(","):
+            origin = locate(self._path, self._text, self._text.rindex(",", 0, self._start))
+            problem = "invalid JSON: nothing follows this comma"
+            return DocumentError(origin, problem, f"Remove it. {fix}")
         if self.token == '"':
             fix = "Close the string on its line, and write each backslash in it twice."
         problem = f"invalid JSON: expected {expected}{'' if self.token else ', but the file ends'}"

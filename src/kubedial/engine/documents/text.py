@@ -8,10 +8,15 @@ from kubedial.engine.documents.tree import MAX_BYTES, DocumentError
 from kubedial.engine.findings import Origin
 from kubedial.engine.layers import File
 
-PLACEHOLDER = re.compile(r"\{\{|\{%|<%|\$\{|\$\(|^\$[A-Z_]+$|^<[\w .-]+>$|^__[A-Z_]+__$")
+PLACEHOLDER = re.compile(
+    r"\{\{|\{%|<%|\$\{|\$\(|\$[A-Z][A-Z_\d]+\b|<[A-Za-z][\w .-]*>"
+    r"|__[A-Z][A-Z_]*__|@[A-Z][A-Z_]+@|%[A-Z][A-Z_]{2,}%|\b(?:CHANGE|REPLACE)_?ME\b"
+)
 """Matches what templates and manuals leave to be filled in."""
 
 PLACEHOLDER_FIX = "This looks like a template's placeholder. Fill it in, or render the template."
+
+COMMENT_FIX = "Remove the comment: JSON has none, and YAML's start with #."
 
 _ENCODING_FIX = "Save it as UTF-8 text. UTF-16 is read only if it starts with a byte-order mark."
 _DIRECTORY_FIX = "Name a file. To read a directory of drop-ins, use --config-dir."
@@ -20,7 +25,8 @@ _CAUSES = (
     (PLACEHOLDER.pattern, PLACEHOLDER_FIX),
     (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict, and remove its markers."),
     (r"^\s*```", "Remove the Markdown fence around the configuration."),
-    (r"^\s*(//|/\*)", "Remove the comment: JSON has none, and YAML's start with #."),
+    (r"^\s*(//|/\*)", COMMENT_FIX),
+    (r"^\s*--[a-z]", "This is a flag. Write its field, or pass a file of flags with --flags-file."),
     (r"^ *\t", "Indent with spaces: YAML forbids tabs."),
     ("[\xa0\u200b\u3000]", "Replace the no-break or invisible space with a plain one."),
     ("[\u2018\u2019\u201c\u201d]", "Replace the typographic quotes with plain ones."),

@@ -9,7 +9,7 @@ import yaml
 from msgspec.structs import replace
 
 from kubedial.engine.documents import tree, yaml_scalars
-from kubedial.engine.documents.text import locate, suggest_fix
+from kubedial.engine.documents.text import COMMENT_FIX, locate, suggest_fix
 from kubedial.engine.documents.tree import Document, DocumentError, DocumentNode, Duplicate
 from kubedial.engine.findings import FieldPath, Origin
 
@@ -61,6 +61,10 @@ def _syntax_error(path: str, text: str, error: yaml.MarkedYAMLError) -> Document
     origin = Origin("file", path, mark.line + 1, mark.column + 1) if mark else Origin("file", path)
     if "nesting depth" in problem:  # libyaml looks ahead, and meets its own limit first.
         return tree.too_deep_error(origin)
+    # YAML reads such a comment as the start of a string, and fails only some lines later.
+    if comment := re.match(r"\s*(//|/\*)", text):
+        where = locate(path, text, comment.start(1))
+        return DocumentError(where, "this comment is neither JSON nor YAML", COMMENT_FIX)
     problem = " ".join(filter(None, ["invalid YAML:", problem, context]))
     return DocumentError(origin, problem, suggest_fix(text, origin, _SYNTAX_FIX))
 

@@ -1,7 +1,9 @@
 """Parses a command line as one kubelet release does, and applies it over the files' values."""
 
+import re
 from typing import Any, NamedTuple
 
+from kubedial.engine.documents.text import PLACEHOLDER, PLACEHOLDER_FIX
 from kubedial.engine.findings import Finding, Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.loading import decode_messages
@@ -12,11 +14,13 @@ from kubedial.engine.loading.flags import Argument, split_flags
 from kubedial.engine.release import Release
 from kubedial.engine.scalars import parse_duration
 from kubedial.engine.schema import Flag, flag_releases, schema_for
-from kubedial.engine.words import find_nearest
 
 # With a configuration file, the kubelet parses its flags a second time. That pass treats these
 # cAdvisor switches as flags that need a value, so each takes the word after it.
 _GREEDY_SWITCHES = ("enable-load-reader", "log-cadvisor-usage", "storage-driver-secure")
+
+_OPEN_TEMPLATE = re.compile(r"(?:\{\{|\{%|<%|\$\()[^})>]*+\Z")
+"""Matches a word after which a template's expression goes on, because it has spaces."""
 
 _RESETTING_FLAGS = ("log-json-split-stream", "log-text-split-stream")
 
@@ -34,7 +38,7 @@ class CommandLine:
         self._layers, self._schema = with_edited_flags(layers), schema_for(release)
         self._is_known_release = release == self._schema.release
         self._parsed: list[_ParsedFlag] = []
-        self.findings: list[Finding] = []
+        self.findings = list(layers.flag_findings)
         if self._layers.flags:
             self._read_all()
 
@@ -42,14 +46,19 @@ class CommandLine:
         from kubedial.engine.redaction import is_secret_flag  # Slow to import.
 
         previous: Argument | None = None
-        after_secret = False
+        after_secret = in_template = False
         for argument in split_flags(self._layers.flags):
-            if argument.name:
+            word = " ".join(self._layers.flags[argument.first : argument.last + 1])
+            if not argument.name and (in_template or PLACEHOLDER.search(word)):
+                message = "the kubelet takes only flags, and a placeholder is not one"
+                self._report_malformed(message, PLACEHOLDER_FIX, argument)
+            elif argument.name:
                 after_secret = is_secret_flag(argument.name)
                 self._read(argument, swallowed=self._takes_next_word(previous))
             else:
                 self._report_stray(argument, previous, quote=not after_secret)
                 after_secret = after_secret or is_secret_flag(argument.value or "")
+            in_template = bool(_OPEN_TEMPLATE.search("{{" * in_template + word))
             previous = None if self._takes_next_word(previous) else argument
         if previous and self._takes_next_word(previous):
             message = f"--{previous.name} may not come last without a value"
@@ -112,14 +121,18 @@ class CommandLine:
             self._report_unknown(argument)
             return
         syntax = SYNTAXES[flag.kind]
+        is_unfilled = bool(PLACEHOLDER.search(argument.value or ""))
         try:
             if argument.value is None:
                 raise ValueError("it needs a value")
             value = syntax.parse(argument.value)
         except ValueError as error:
             fix = f"Write it as --{flag.name}={syntax.example}."
-            self._report_malformed(f"--{flag.name} is malformed: {error}", fix, argument)
+            message = f"--{flag.name} is malformed: {error}"
+            self._report_malformed(message, PLACEHOLDER_FIX if is_unfilled else fix, argument)
             return
+        if is_unfilled and flag.kind != "headers":
+            self.findings.append(decode_messages.placeholder(flag.field, self._origin(argument)))
         if flag.name == "help" or (flag.name == "version" and value is True):
             message = f"with --{flag.name} the kubelet prints something and exits"
             self._report_malformed(message, "Remove it.", argument)
@@ -134,19 +147,24 @@ class CommandLine:
         if len(self.findings) < decode_messages.MAX_SUGGESTIONS:
             if releases := flag_releases(name):
                 message += f": it {decode_messages.describe_availability(releases, release)}"
-            elif near := find_nearest(name, self._schema.flags):
-                fix = f"Did you mean --{near}? Otherwise remove it."
+            elif PLACEHOLDER.search(self._layers.flags[argument.first].partition("=")[0]):
+                fix = PLACEHOLDER_FIX
+            else:
+                from kubedial.engine.loading.misnamed import suggest_for_flag
+
+                fix = suggest_for_flag(name, self._schema)
         may_be_new = not self._is_known_release and not flag_releases(name)
         report = Finding.warning if may_be_new else Finding.error
         self.findings.append(report("flag-unknown", message, fix, self._origin(argument)))
 
     def _report_stray(self, argument: Argument, previous: Argument | None, quote: bool) -> None:
+        from kubedial.engine.loading.misnamed import suggest_for_stray
+
         word = (argument.value or "").partition("=")[0]
-        fix = "Start a flag with two dashes, and put quotes around a value that has spaces."
-        if word.startswith("#"):
-            fix = "Move the comment to a line of its own: systemd passes this one on."
-        elif previous and previous.bare and not word.startswith("-"):
+        fix = suggest_for_stray(word, self._schema)
+        if not fix and previous and previous.bare and not word.startswith("-"):
             fix = f"A switch takes its value only after `=`: write --{previous.name}={word}."
+        fix = fix or "Start a flag with two dashes, and put quotes around a value that has spaces."
         shown = repr(word) if quote else "a word"
         message = f"the kubelet takes only flags, and {shown} is not one"
         self._report_malformed(message, fix, argument)

@@ -8,7 +8,8 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.release import Release
 from kubedial.engine.schema import Field, Flag, Schema, field_releases
-from kubedial.engine.words import find_nearest
+
+TEMPLATE_PLACEHOLDER = "template-placeholder"
 
 MAX_SUGGESTIONS = 100
 """Looking for the nearest name is slow, and nobody reads more findings than this."""
@@ -73,30 +74,13 @@ def unknown_field(
         message = f"kubelet {schema.release} ignores {name}, which {when}"
         fix = "Remove it, or check against the release that will read this file."
         return Finding.warning("field-not-in-release", message, fix, origin, path)
-    fix = (suggest and _suggest_fix(schema, struct, parent, key)) or "Remove it."
+    fix = "Remove it."
+    if suggest:
+        from kubedial.engine.loading.misnamed import suggest_for_field  # Clean files never need it.
+
+        fix = suggest_for_field(key, struct, parent, schema)
     message = f"{name} is not a field, and is ignored"
     return Finding.warning("field-unknown", message, fix, origin, path)
-
-
-def _suggest_fix(schema: Schema, struct: Field, parent: FieldPath, key: str) -> str:
-    if PLACEHOLDER.search(key):
-        return PLACEHOLDER_FIX
-    if key.strip() != key or not key.isascii():
-        return "Type the name again: it has an invisible or unusual character in it."
-    flag = schema.flags.get(key.lstrip("-"))
-    if flag and flag.field:
-        return f"That is the flag's name. The field is {format_path(flag.field)}."
-    elsewhere = [format_path(field.path) for field in schema.walk() if field.path[-1] == key]
-    if elsewhere:
-        return f"Check the indentation: did you mean {elsewhere[0]}?"
-    if "." in key and schema.field(tuple(key.split("."))):
-        return "Nest the keys, one on each line. The kubelet does not split a name at its dots."
-    if near := find_nearest(key, struct.fields):
-        return f"Did you mean {format_path((*parent, near))}?"
-    dashed = "".join(f"-{letter}" if letter.isupper() else letter for letter in key).lower()
-    if flag := flag or schema.flags.get(dashed):
-        return f"Use {format_path(flag.field) or f'the flag --{flag.name}'} instead."
-    return ""
 
 
 def wrong_case(parent: FieldPath, key: str, name: str, origin: Origin, drop_in: bool) -> Finding:
@@ -118,5 +102,6 @@ def only_by_flag(flag: Flag, origin: Origin) -> Finding:
 
 
 def placeholder(path: FieldPath, origin: Origin) -> Finding:
-    message = f"{format_path(path)} holds a placeholder, which the kubelet takes literally"
-    return Finding.warning("template-placeholder", message, PLACEHOLDER_FIX, origin, path)
+    name = origin.source if origin.kind == "flag" else format_path(path)
+    message = f"{name} holds a placeholder, which the kubelet takes literally"
+    return Finding.warning(TEMPLATE_PLACEHOLDER, message, PLACEHOLDER_FIX, origin, path)

@@ -86,6 +86,8 @@ class _Decoder:
         if not node.value and not self._dialect.drop_in:
             self._draft.record(path, Setting({}, node.origin))
         for key, entry in self._entries(node):
+            if PLACEHOLDER.search(key) and not element.secret:
+                self.findings.append(decode_messages.placeholder(path, entry.origin))
             if entry.value is None and self._dialect.merge_patch:
                 self._draft.remove_entry(path, key, entry.origin)
             elif (value := self._decode_value(element, entry, (*path, key))) is not _REJECTED:

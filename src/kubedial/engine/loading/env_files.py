@@ -1,12 +1,12 @@
-"""Reads and splits the flags in environment files, such as kubeadm-flags.env, as systemd does."""
+"""Reads the variables of environment files, such as kubeadm-flags.env, as systemd does."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from kubedial.engine.documents import DocumentError, read_text
+from kubedial.engine.documents import DocumentError
+from kubedial.engine.documents.text import suggest_fix
 from kubedial.engine.findings import Origin
-from kubedial.engine.layers import File
 
 _QUOTED = r"""'[^']*+'|"(?>(?:[^"\\]|\\.)*)\""""
 _REST = r"(?>(?:[^\\\n]|\\.?)*)"
@@ -21,11 +21,11 @@ _LINE = re.compile(
 # In a word, unlike in an assignment, a backslash acts within single quotes too, and a quote that is
 # not closed runs to the end.
 _WORD_PART = re.compile(
-    r"""'((?:[^'\\]|\\.?)*+)'?|"((?:[^"\\]|\\.?)*+)"?|((?:[^ \t\r\n'"\\]|\\.?)++)""", re.DOTALL
+    r"""'(?>((?:[^'\\]|\\.?)*))'?|"(?>((?:[^"\\]|\\.?)*))"?|(?>((?:[^ \t\r\n'"\\]|\\.?)+))""",
+    re.DOTALL,
 )
 WORD = re.compile(f"(?>{_WORD_PART.pattern})+", re.DOTALL)
-_LAST_VARIABLE = "KUBELET_EXTRA_ARGS"
-"""kubeadm's unit passes this one after all the others."""
+_SHELL_COMMENT = re.compile(rf"({_QUOTED})|(?<!\S)#[^\n]*+")
 
 
 class Word(NamedTuple):
@@ -34,11 +34,37 @@ class Word(NamedTuple):
     line: int
 
 
-def read_flags(files: Sequence[File]) -> list[Word]:
-    """Return the flags in the files' variables. A file may also be a plain list of flags."""
-    variables = {name: words for file in files for name, words in _read_flag_variables(file)}
-    names = sorted(variables, key=lambda name: name == _LAST_VARIABLE)
-    return [word for name in names for word in variables[name]]
+class Variable(NamedTuple):
+    value: str
+    words: list[Word]
+    """The value as the arguments that `$NAME` expands to."""
+
+
+class EnvironmentFile(NamedTuple):
+    variables: dict[str, Variable]
+    flags: list[Word]
+    """The lines that are flags and set no variable, as in a plain list of flags."""
+
+
+def read_environment_file(path: str, text: str) -> EnvironmentFile:
+    """Read a file that a user gave. Raises DocumentError for a line that cannot do as meant."""
+    found, line = EnvironmentFile({}, []), 1
+    for match in _LINE.finditer(text):
+        origin = Origin("file", path, line)
+        if match["other"] or (match["bare"] or "").startswith(("'", '"')):
+            raise _malformed_line(origin, match[0])
+        if match["flags"]:
+            found.flags.extend(locate_words(split_command(match["flags"]), match[0], origin))
+        elif match["name"]:
+            value = _parse_value(match)
+            if value.lstrip().startswith("-") and match["bare"].startswith("#"):
+                # After a closing quote, the `#` is joined to the last flag's value.
+                problem = f"systemd takes the comment for a part of {match['name']}"
+                raise DocumentError(origin, problem, "Move the comment to a line of its own.")
+            words = locate_words(split_words(value), match[0], origin)
+            found.variables[match["name"]] = Variable(value, words)
+        line += match[0].count("\n")
+    return found
 
 
 def parse_assignments(text: str) -> Iterator[tuple[str, str]]:
@@ -61,34 +87,15 @@ def _drop_backslashes(text: str) -> str:
     return re.sub(r"(?s)\\(.?)", r"\1", text)
 
 
-def _parse_value(assignment: re.Match[str]) -> str:
-    quoted = "".join(map(_unquote, re.findall(_QUOTED, assignment["quoted"], re.DOTALL)))
-    return quoted + re.sub(r"\\\n|\\(.)|(?<![ \t])[ \t]++\Z", r"\1", assignment["bare"])
+def split_command(text: str) -> list[str]:
+    """Return the words of a shell's command. It may have comments, and go on over several lines."""
+    return split_words(_SHELL_COMMENT.sub(lambda match: match[1] or "", text).replace("\\\n", " "))
 
 
-def _read_flag_variables(file: File) -> Iterator[tuple[str, list[Word]]]:
-    line = 1
-    for match in _LINE.finditer(re.sub("\r\n?", "\n", read_text(file))):
-        origin = Origin("file", file.path, line)
-        if match["other"] or (match["bare"] or "").startswith(("'", '"')):
-            raise _malformed_line(origin, match[0])
-        if match["flags"]:
-            yield str(origin), _locate_words(match["flags"].replace("\\\n", " "), match[0], origin)
-        elif match["name"]:
-            value = _parse_value(match)
-            if value.lstrip().startswith("-") or match["name"].endswith("_ARGS"):
-                yield match["name"], _locate_words(value, match[0], origin)
-        line += match[0].count("\n")
-
-
-def _unquote(quoted: str) -> str:
-    inner = quoted[1:-1]
-    return inner if quoted[0] == "'" else re.sub(r'\\\n|\\(["\\`$])', r"\1", inner)
-
-
-def _locate_words(value: str, written: str, origin: Origin) -> list[Word]:
+def locate_words(texts: Iterable[str], written: str, origin: Origin) -> list[Word]:
+    """Give each word its line. `written` is the text that they come from, starting at `origin`."""
     words, line, searched = [], origin.line or 1, 0
-    for text in split_words(value):
+    for text in texts:
         start = written.find(text.partition("=")[0], searched, searched + 10_000)
         if start >= 0:
             line, searched = line + written.count("\n", searched, start), start + 1
@@ -96,8 +103,19 @@ def _locate_words(value: str, written: str, origin: Origin) -> list[Word]:
     return words
 
 
+def _parse_value(assignment: re.Match[str]) -> str:
+    quoted = "".join(map(_unquote, re.findall(_QUOTED, assignment["quoted"], re.DOTALL)))
+    return quoted + re.sub(r"\\\n|\\(.)|(?<![ \t])[ \t]++\Z", r"\1", assignment["bare"])
+
+
+def _unquote(quoted: str) -> str:
+    inner = quoted[1:-1]
+    return inner if quoted[0] == "'" else re.sub(r'\\\n|\\(["\\`$])', r"\1", inner)
+
+
 def _malformed_line(origin: Origin, line: str) -> DocumentError:
     if line.split()[0] == "export":
         return DocumentError(origin, "systemd ignores a line with `export`", "Remove that word.")
     fix = 'Write it as KUBELET_EXTRA_ARGS="--flag=value --other=value", with both quotes.'
+    fix = suggest_fix(line, Origin("file"), fix)
     return DocumentError(origin, "this line is neither NAME=value nor a flag", fix)

@@ -23,6 +23,9 @@ FLAG_DEFAULTS = {
 IDENTITY_FLAGS = ("--node-ip=", "--hostname-override=", "--node-labels=", "--provider-id=")
 """The flags that differ between the nodes of one pool, and affect no other value."""
 
+FLAGS_INCOMPLETE = "flags-incomplete"
+"""The rule for a part of the command line that the given files do not settle."""
+
 _SHORT_NAMES = {"v": "v", "h": "help"}
 _SWITCH_KINDS = ("bool", "version")
 

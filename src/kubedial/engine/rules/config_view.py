@@ -10,6 +10,7 @@ from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.loading.defaults import DEFAULT
+from kubedial.engine.loading.flags import FLAGS_INCOMPLETE
 from kubedial.engine.loading.merging import DROP_IN_SUFFIX
 from kubedial.engine.release import Release
 from kubedial.engine.rules.wording import quote
@@ -111,6 +112,20 @@ class ConfigView:
         if set_at:
             return max(set_at, key=lambda each: self._rank_layer(each[1]))
         return (names[0], DEFAULT) if names else ("", None)
+
+    @property
+    def may_have_any_flag(self) -> bool:
+        """Whether a part of the command line is unknown, which could hold any flag."""
+        return () in self._unknown_flags
+
+    def may_have_flag(self, name: str) -> bool:
+        """Return True if a flag that has no field is given, or may be in an unknown part."""
+        is_unknown = self.may_have_any_flag or (f"--{name}",) in self._unknown_flags
+        return is_unknown or bool(self.flags.get(name))
+
+    @property
+    def _unknown_flags(self) -> list[FieldPath]:
+        return [each.field for each in self.effective.findings if each.rule == FLAGS_INCOMPLETE]
 
     def is_missing(self, path: str) -> bool:
         """Return True if the host is known not to have this file."""

@@ -29,7 +29,7 @@ def check(config: ConfigView) -> Violations:
     yield from _check_cloud_provider(config)
     yield from _check_files(config)
     for flag, needed in _NEEDS.items():
-        if config.flags.get(flag, "") not in ("", "false") and not config.flags.get(needed):
+        if config.flags.get(flag, "") not in ("", "false") and not config.may_have_flag(needed):
             yield _report("setting-requires", flag, f"needs --{needed}", "Pass both, or neither.")
     if config.flags.get(age := "minimum-container-ttl-duration", "").startswith("-"):
         yield _report("value-out-of-range", age, "cannot be negative", "Remove it.")
@@ -39,7 +39,7 @@ def list_paths(config: ConfigView) -> dict[str, str]:
     """Return the files and directories that must exist at start, by flag."""
     flags = ["image-credential-provider-config", "image-credential-provider-bin-dir"]
     # With --bootstrap-kubeconfig, the kubelet writes its own kubeconfig.
-    if not config.flags.get("bootstrap-kubeconfig"):
+    if not config.may_have_flag("bootstrap-kubeconfig"):
         flags.append("kubeconfig")
     return {flag: config.flags[flag] for flag in flags if config.flags.get(flag)}
 

@@ -151,7 +151,7 @@ def _check_own_key_pair(config: ConfigView) -> Violations:
 def _check_kubeconfig(config: ConfigView) -> Violations:
     # Without --config or --config-dir, we were probably given only some of the kubelet's flags.
     whole = "config" in config.flags or "config-dir" in config.flags
-    if not whole or config.flags.get("kubeconfig") or config.host.paths is None:
+    if not whole or config.may_have_flag("kubeconfig") or config.host.paths is None:
         return
     for name, on, off in (
         ("authentication.webhook.enabled", True, "false"),
