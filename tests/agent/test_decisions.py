@@ -106,7 +106,7 @@ def test_a_failure_is_remembered_until_something_relevant_changes(world, change)
     world.assign(kubelet.CRASHES, soak="1h")
     assert (world.status.state, world.restarts) == ("RolledBack", 3)
     if change == "other layers":
-        world.local = b"# edited"
+        world.local = b"maxPods: 110"
     options = {"retry": {"retry": "1"}, "acknowledge": {"acknowledge": ("x",)}}.get(change, {})
     world.assign(kubelet.CRASHES, **options)
     assert (world.status.state, world.restarts) == ("Trial", 4)
@@ -403,7 +403,7 @@ def test_a_bug_in_a_review_holds_a_change_but_never_an_undo(world):
 
 def test_a_failure_after_someone_elses_edit_is_not_blamed_on_the_change(world):
     world.assign(kubelet.CRASHES_LATE)
-    world.local = b"# edited"
+    world.local = b"maxPods: 110"
     world.run_until("Inconclusive", 7)
 
 

@@ -6,7 +6,8 @@ import msgspec.inspect
 import pytest
 
 from kubedial.agent.decide.assignment import attempt_digest
-from kubedial.agent.decide.state import DropInHeader, State, compute_digest, digest_other_layers
+from kubedial.agent.decide.migration import list_text_digests
+from kubedial.agent.decide.state import DropInHeader, State, compute_digest
 from kubedial.agent.node.cgroup_limits import _Original
 from kubedial.agent.node.kubelet.reset_marker import _Place
 from kubedial.agent.setup.agent_unit import Installation
@@ -64,13 +65,13 @@ def test_the_keys_on_disk_stay_as_they_are(record, path):
     assert set(fields) == set(STORED_KEYS[record, path].split())
 
 
-def test_the_digests_by_which_a_failure_is_remembered_are_those_of_format_1():
+def test_the_digests_by_which_the_first_release_remembered_a_failure_are_known():
     layers = Layers(
         config=File("/c.yaml", b"maxPods: 1"),
         drop_ins=DropInFolder("/d", (File("/d/a.conf", b"a"),)),
         flags=("--v=2",),
     )
-    others = digest_other_layers(
+    (others,) = list_text_digests(
         KubeletInputs(program="/kubelet", version="v1.34.3", layers=layers)
     )
     revision = Revision(profile="p", revision="r", content='{"maxPods":1}')

@@ -14,6 +14,7 @@ from unittest import mock
 import msgspec
 
 from kubedial.agent.decide.configz import ConfigzResult
+from kubedial.agent.decide.migration import list_text_digests
 from kubedial.agent.decide.observation import (
     KubeletUnit,
     NodeSnapshot,
@@ -109,6 +110,7 @@ def _inputs(drop_in, local, flags, release):
 
 
 _digest_other_layers = functools.cache(digest_other_layers)
+_list_text_digests = functools.cache(list_text_digests)
 
 
 @functools.cache
@@ -122,7 +124,7 @@ class World:
         self.boots = self.runs = self.restarts = self.writes = 0
         self.api_up = self.runtime_up = True
         self.obstacle = None
-        self.runtime_since = self.mounted_at = 0
+        self.runtime_since = self.mounted_at = self.files_written_at = 0
         self.restart_delay = RESTART_DELAY
         self.broken = self.paused = self.disk_full = self.cordoned = False
         self.has_start_limit = False
@@ -238,7 +240,9 @@ class World:
         if self.flags:
             self.loaded["maxPods"] = self.next_start.config.get("maxPods")
         self._enter("running")
-        can_start = self._runtime_answers and self.now >= self.mounted_at
+        can_start = self._runtime_answers and self.now >= max(
+            self.mounted_at, self.files_written_at
+        )
         if not can_start or self.broken or self.max_pods in (CRASHES, INVALID):
             self._enter("crashed")
 
@@ -293,6 +297,8 @@ class World:
             mounted_at=self.mounted_at,
             binary_digest=self.binary_digest,
             other_layers_digest=_digest_other_layers(self.next_start),
+            text_digests=_list_text_digests(self.next_start),
+            files_written_at=self.files_written_at,
             drop_in=self.drop_in,
             loaded_drop_in=self.loaded_text if self.phase == "running" else None,
             stale_checkpoints=("cpu_manager_state",) * (crashed and self._checkpoint_is_stale),

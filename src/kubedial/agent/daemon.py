@@ -16,6 +16,7 @@ from kubedial.agent.node.drift_monitor import DriftMonitor
 from kubedial.agent.node.fallback_keeper import FallbackKeeper
 from kubedial.agent.node.host import Host, open_host
 from kubedial.agent.node.inspector import NodeInspector
+from kubedial.agent.node.kubelet import provisioning
 from kubedial.agent.node.reloads import PostponedReload
 from kubedial.agent.node.units.systemd import IN_TOUCH, Notifier
 from kubedial.agent.reconciler import Reconciler
@@ -44,11 +45,28 @@ _FILE_CHECK_INTERVAL_WITHOUT_KUBELET = 0.1
 
 def run(store: Store, metrics_address: Address | None, *, repair: bool) -> None:
     notifier, metrics = Notifier(), Metrics()
-    host = open_host(metrics.restarts.inc)
+    host = _await_host(store, notifier, metrics)
     with store.locked():
         daemon = _Daemon(store, host, metrics, repair=repair)
         serve(metrics_address, metrics.registry, daemon.checks)
         daemon.run(notifier)
+
+
+def _await_host(store: Store, notifier: Notifier, metrics: Metrics) -> Host:
+    """Return the node. One that an agent has run on may get its kubelet's unit later in a boot."""
+    logged = ""
+    while True:
+        try:
+            return open_host(metrics.restarts.inc)
+        except KubedialError as error:
+            if not store.has_state:
+                raise
+            if error.message != logged:
+                logged = error.message
+                log.warning("waiting for the kubelet", extra={"error": logged})
+        # What writes the unit may be ordered after the boot's target, which waits for READY.
+        notifier.send(f"READY=1\nWATCHDOG=1\nSTATUS=waiting for the kubelet: {logged}")
+        time.sleep(_FILE_CHECK_INTERVAL)
 
 
 def _load_state(store: Store, host: Host) -> State:
@@ -146,6 +164,10 @@ class _Daemon:
         reconciler, config = self._reconciler, self._api.config
         before = reconciler.status
         observed = self._trial_observer.complete(self._observe(config), reconciler.state)
+        if observed.missing_file and reconciler.state.kubeconfig_digest:
+            # Until then, the node would seem to have been reset, or to have other layers.
+            raise KubedialError(f"the kubelet still lacks {observed.missing_file}")
+        provisioning.record_files(self._host.on_disk)
         uninstalling = self._follow_uninstall(observed, config)
         seconds = reconciler.reconcile(observed, self._inspector.view(), config, uninstalling)
         self._trial_observer.follow(reconciler.state.trial)

@@ -6,7 +6,7 @@ from kubedial.engine.findings import Finding
 
 
 class File(msgspec.Struct, frozen=True):
-    """A file's path and bytes. Its `repr` is part of a digest that the agent stores."""
+    """A file's path and bytes. Its `repr` is part of a digest that the first agent stored."""
 
     path: str
     content: bytes = b""

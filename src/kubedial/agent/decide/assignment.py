@@ -102,6 +102,11 @@ def _policy_attempt_digest(assignment: Assignment, observed: Observation) -> str
     return compute_digest(attempt_digest(assignment, observed), observed.policy_digest)
 
 
+def list_attempt_digests(assignment: Assignment, observed: Observation) -> tuple[str, ...]:
+    """Return each key under which a failure of the assignment may be remembered."""
+    return attempt_digest(assignment, observed), _policy_attempt_digest(assignment, observed)
+
+
 def find_failure(
     state: State, assignment: Assignment, observed: Observation
 ) -> FailedAttempt | None:

@@ -8,7 +8,7 @@ from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import Drift, DriftKind
 from kubedial.engine.change.compose import Unapplied, compose_values
 from kubedial.engine.change.difference import diff
-from kubedial.engine.change.dropin import Values, drop_in_path, flatten
+from kubedial.engine.change.dropin import Values, flatten
 from kubedial.engine.change.gate import NodeView
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess, load_cached
 from kubedial.engine.change.pending_edits import find_edit
@@ -17,6 +17,7 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loading.flags import split_flags
+from kubedial.engine.loading.normal_form import with_normal_flags
 
 _COMMAND_LINE = "the kubelet's command line"
 
@@ -36,7 +37,7 @@ def describe_drop_in_edits(ours: str, found: str, path: str, *, repair: bool) ->
 
 def describe_layer_edits(run: KubeletProcess, on_disk: KubeletInputs) -> Iterator[Drift]:
     """Yield each edit to the files and flags that the running kubelet was started with."""
-    before, after = _files(run.inputs.layers), _files(on_disk.layers)
+    before, after = ({f.path: f for f in each.list_other_files()} for each in (run.inputs, on_disk))
     for path in sorted(before.keys() | after.keys()):
         for field in _edited(before.get(path, File(path)), after.get(path, File(path))):
             message = f"{format_path(field)} has been edited since the kubelet started"
@@ -85,14 +86,9 @@ def _place(origin: Origin | None) -> str:
     return origin.source if origin.kind == "file" else _COMMAND_LINE
 
 
-def _files(layers: Layers) -> dict[str, File]:
-    """Return the configuration files by path, without our drop-in."""
-    files = (layers.config, *(layers.drop_ins.files if layers.drop_ins else ()))
-    return {file.path: file for file in files if file and file.path != drop_in_path(layers)}
-
-
 def _flags(layers: Layers) -> set[tuple[str, str | None]]:
-    return {(f"--{each.name}", each.value) for each in split_flags(layers.flags) if each.name}
+    arguments = split_flags(with_normal_flags(layers).flags)
+    return {(f"--{each.name}", each.value) for each in arguments if each.name}
 
 
 def _edited(before: File, after: File) -> list[FieldPath]:

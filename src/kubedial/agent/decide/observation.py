@@ -69,7 +69,7 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
     release: Release
     """The release of the kubelet that the next start will run."""
     kubeconfig_digest: str = ""
-    """It is empty if the kubelet has no kubeconfig."""
+    """It changes when the node joins a cluster, and is empty if there is no kubeconfig."""
     has_reset_marker: bool = False
     """The reset marker is in the kubelet's directory."""
     marker_place_recorded: bool = True
@@ -78,9 +78,15 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
     """The kubelet is not up, and its directory is not the one that the marker was left in."""
     mounted_at: float = 0
     """After a crash, when the file system of that directory was mounted, in monotonic seconds."""
+    missing_file: str = ""
+    """What the node's provisioner has yet to write, if the kubelet has not been up either."""
+    files_written_at: float = 0
+    """After a crash, when its kubeconfig or --config file was written, in monotonic seconds."""
     binary_digest: str
     other_layers_digest: str
     """It changes with the next start's version, and with any of its files and flags but ours."""
+    text_digests: frozenset[str] = frozenset()
+    """What the first release may have stored in place of `other_layers_digest`."""
     local_config: str = ""
     """A digest that is equal on nodes whose own settings are alike."""
     policy_digest: str = ""

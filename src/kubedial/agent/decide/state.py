@@ -3,6 +3,7 @@
 An attribute's name in camel case is its key on disk. One that has been renamed gives its old key.
 """
 
+import functools
 import hashlib
 import json
 from datetime import datetime
@@ -14,9 +15,10 @@ from msgspec import field
 from kubedial.api.nodeconfig import Assignment, AssignmentRef, NodeError, NodeState
 from kubedial.api.reasons import REASONS
 from kubedial.engine.change.compose import Unapplied
-from kubedial.engine.change.dropin import Values, drop_in_text, flatten, nest, with_drop_in
+from kubedial.engine.change.dropin import Values, drop_in_text, flatten, nest
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.engine.findings import FieldPath
+from kubedial.engine.loading.normal_form import normalize_file, with_normal_flags
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -28,11 +30,12 @@ def compute_digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
 
 
+@functools.lru_cache(maxsize=1)
 def digest_other_layers(inputs: KubeletInputs) -> str:
-    """Return a digest of the kubelet's version, its flags, and each file it reads but ours."""
-    layers = with_drop_in(inputs.layers, None)
-    files = layers.drop_ins.files if layers.drop_ins else ()
-    return compute_digest(inputs.version, repr((layers.config, files, layers.flags)))
+    """Return a digest of the kubelet's version, and what its flags and others' files mean."""
+    files = sorted((file.path, normalize_file(file)) for file in inputs.list_other_files())
+    flags = with_normal_flags(inputs.layers).flags
+    return compute_digest(inputs.version, json.dumps([files, flags]))  # They need not be UTF-8.
 
 
 class DropInHeader(Record, frozen=True, kw_only=True):

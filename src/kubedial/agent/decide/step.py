@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from kubedial.agent.decide import assignment as assignments
-from kubedial.agent.decide import checks, first_use, reset, schedule, stale_pods
+from kubedial.agent.decide import checks, first_use, migration, reset, schedule, stale_pods
 from kubedial.agent.decide import trial as trials
 from kubedial.agent.decide.drift import find_masked_or_ignored
 from kubedial.agent.decide.observation import Observation
@@ -68,6 +68,7 @@ def step(
     given = config.spec if config else NodeConfigSpec(frozen=memory.spec.frozen)
     state = before = assignments.record_spec(state, config) if config else state
     spec = assignments.select_variants(given, state, observed)
+    state = migration.update_digests(state, spec.assignment, observed)
     this = Step(observed, node, spec, write_error, after_reset, state, memory._replace(spec=given))
 
     if not observed.paused:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import msgspec
 
+from kubedial.agent.decide.migration import list_text_digests
 from kubedial.agent.decide.observation import Observation, Probes, Runtime
 from kubedial.agent.decide.state import compute_digest, digest_other_layers
 from kubedial.agent.node.cgroup_limits import CgroupLimits
-from kubedial.agent.node.kubelet import reset_marker
+from kubedial.agent.node.kubelet import provisioning, reset_marker
 from kubedial.agent.node.kubelet.local_config import digest_local_config
 from kubedial.agent.node.kubelet.probes import get_root_dir, probe
 from kubedial.agent.node.kubelet.sign_in import EnvironmentTracker, SignIn
@@ -56,6 +57,7 @@ class Host:
         self._boot_id = _read_boot_id()
         self.limits = CgroupLimits()
         self._environment = EnvironmentTracker()
+        self._was_up = False
         self.refresh()
 
     def refresh(self) -> None:
@@ -106,8 +108,8 @@ class Host:
         # Not from the layers: the file is ours to keep even if the kubelet has lost its flag.
         drop_in = read_file(str(self.drop_in_path)).content.decode(errors="replace")
         ours_edited = run is not None and str(self.drop_in_path) in run.edited_since
-        credentials = file_stamp(on_disk.kubeconfig)
         probes = probe(self.config) if run else Probes(finished_starting=False)
+        self._was_up |= probes.finished_starting
         root, boot_id = self.root_dir, self._boot_id
         return Observation(
             now=now,
@@ -115,13 +117,16 @@ class Host:
             boot_id=boot_id,
             kubelet=kubelet,
             release=on_disk.release,
-            kubeconfig_digest=compute_digest(credentials) if credentials else "",
+            kubeconfig_digest=provisioning.digest_kubeconfig(on_disk),
             has_reset_marker=(root / reset_marker.NAME).exists(),
             marker_place_recorded=reset_marker.is_place_recorded(root, boot_id),
             awaits_mount=not probes.finished_starting and reset_marker.awaits_mount(root, boot_id),
             mounted_at=read_mount_time(reset_marker.find_mount_point(root)) if crashed else 0,
+            missing_file="" if self._was_up else provisioning.describe_missing_file(on_disk),
+            files_written_at=provisioning.read_write_time(on_disk) if crashed else 0,
             binary_digest=compute_digest(on_disk.version, file_stamp(on_disk.program)),
             other_layers_digest=digest_other_layers(on_disk),
+            text_digests=list_text_digests(on_disk),
             local_config=digest_local_config(on_disk),
             policy_digest=compute_digest(self.policy),
             drop_in=drop_in,

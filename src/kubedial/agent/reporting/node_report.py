@@ -6,10 +6,11 @@ from kubedial.agent.node.host import Host
 from kubedial.api.meta import clipped
 from kubedial.api.report import MAX_REPORTED_BYTES, Report, ReportedLayers
 from kubedial.engine.file_redaction import redact_layers
+from kubedial.engine.loading.normal_form import with_normal_flags
 
 
 def build_report(host: Host) -> Report:
-    layers = host.on_disk.with_drop_in("").layers
+    layers = with_normal_flags(host.on_disk.with_drop_in("").layers)
     report = Report(
         kubelet_version=host.on_disk.version,
         facts=host.facts(),

@@ -108,6 +108,10 @@ class Store:
                 path.replace(kept / path.name)
 
     @property
+    def has_state(self) -> bool:
+        return self._state.exists()
+
+    @property
     def paused(self) -> bool:
         return self._paused.exists()
 

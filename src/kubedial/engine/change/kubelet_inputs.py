@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubedial.engine.change.dropin import Values, drop_in_path, drop_in_text, with_drop_in
 from kubedial.engine.effective import Effective
-from kubedial.engine.layers import Layers
+from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load_best_effort
 from kubedial.engine.loading import flag_edits
 from kubedial.engine.loading.flags import flag_value
@@ -69,6 +69,12 @@ class KubeletInputs(msgspec.Struct, frozen=True, kw_only=True):
             return self.with_drop_in(flag_edits.without_flag_lines(self.drop_in))
         flags = flag_edits.restore_flags(flags, edits, own_flags)
         return replace(self, layers=replace(self.layers, flags=flags))
+
+    def list_other_files(self) -> list[File]:
+        """Return the --config file, and each drop-in but kubedial's."""
+        layers = self.layers
+        files = (layers.config, *(layers.drop_ins.files if layers.drop_ins else ()))
+        return [file for file in files if file and file.path != drop_in_path(layers)]
 
     def paths(self) -> Iterator[str]:
         """Yield each configuration file, and each directory that holds a drop-in."""

@@ -10,14 +10,10 @@ from kubedial.engine.loading import decode_messages
 from kubedial.engine.loading.draft import Draft
 from kubedial.engine.loading.flag_edits import with_edited_flags
 from kubedial.engine.loading.flag_values import SYNTAXES
-from kubedial.engine.loading.flags import Argument, split_flags
+from kubedial.engine.loading.flags import GREEDY_SWITCHES, Argument, split_flags
 from kubedial.engine.release import Release
 from kubedial.engine.scalars import parse_duration
 from kubedial.engine.schema import Flag, flag_releases, schema_for
-
-# With a configuration file, the kubelet parses its flags a second time. That pass treats these
-# cAdvisor switches as flags that need a value, so each takes the word after it.
-_GREEDY_SWITCHES = ("enable-load-reader", "log-cadvisor-usage", "storage-driver-secure")
 
 _OPEN_TEMPLATE = re.compile(r"(?:\{\{|\{%|<%|\$\()[^})>]*+\Z")
 """Matches a word after which a template's expression goes on, because it has spaces."""
@@ -113,7 +109,7 @@ class CommandLine:
 
     def _takes_next_word(self, argument: Argument | None) -> bool:
         has_files = bool(self._layers.config or self._layers.drop_ins)
-        return has_files and bool(argument and argument.bare and argument.name in _GREEDY_SWITCHES)
+        return has_files and bool(argument and argument.bare and argument.name in GREEDY_SWITCHES)
 
     def _read(self, argument: Argument, swallowed: bool) -> None:
         flag = self._schema.flags.get(argument.name)

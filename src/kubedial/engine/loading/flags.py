@@ -26,6 +26,10 @@ IDENTITY_FLAGS = ("--node-ip=", "--hostname-override=", "--node-labels=", "--pro
 FLAGS_INCOMPLETE = "flags-incomplete"
 """The rule for a part of the command line that the given files do not settle."""
 
+GREEDY_SWITCHES = ("enable-load-reader", "log-cadvisor-usage", "storage-driver-secure")
+"""With a configuration file, the kubelet parses its flags a second time. That pass treats these
+cAdvisor switches as flags that need a value, so each takes the word after it."""
+
 _SHORT_NAMES = {"v": "v", "h": "help"}
 _SWITCH_KINDS = ("bool", "version")
 
@@ -66,6 +70,11 @@ def flag_value(flags: Sequence[str], name: str) -> str | None:
 def list_flag_names(*, switches: bool) -> list[str]:
     """Return the flags of all releases that are switches, or else those that take a value."""
     return [name for name, kind in _kinds().items() if (kind in _SWITCH_KINDS) == switches]
+
+
+def get_flag_kind(name: str) -> str:
+    """Return how a flag's value is written, as a key of `SYNTAXES`, or "" for an unknown flag."""
+    return _kinds().get(name, "")
 
 
 def _argument_at(flags: Sequence[str], index: int) -> Argument:

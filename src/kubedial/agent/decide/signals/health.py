@@ -49,11 +49,12 @@ def _crash_symptom(observed: Observation, since: float) -> Symptom:
     crashed_at = observed.kubelet.changed_at
     crash = symptom("KubeletCrashed", f"the kubelet exited: {observed.kubelet.crash_message}")
     prerequisites = (
-        (observed.runtime.up_since, "RuntimeDown", "the container runtime was up"),
-        (observed.mounted_at, "KubeletStarting", "its directory was mounted"),
+        (observed.runtime.up_since, _WARM_UP, "RuntimeDown", "the container runtime was up"),
+        (observed.mounted_at, _WARM_UP, "KubeletStarting", "its directory was mounted"),
+        (observed.files_written_at, 0, "KubeletStarting", "its files were written"),
     )
-    for ready_at, reason, event in prerequisites:
-        if since < ready_at and crashed_at < ready_at + _WARM_UP:
+    for ready_at, warm_up, reason, event in prerequisites:
+        if since < ready_at and crashed_at < ready_at + warm_up:
             if observed.now - ready_at > _LONGEST_WAIT_FOR_NEXT_START:
                 # systemd has given the kubelet up, so more waiting would lose the node.
                 return crash.replace(blames=False)

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from kubedial.agent.node.kubelet.provisioning import list_unchanged_files
 from kubedial.agent.storage import atomic_files
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
@@ -26,6 +27,8 @@ class ProcessTracker:
 
     def __init__(self) -> None:
         self._last = atomic_files.read_json(_RECORD, KubeletProcess)
+        # In an earlier agent's absence, a file may have been edited and then put back.
+        self._has_missed_edits = self._last is not None
 
     @property
     def last_inputs(self) -> KubeletInputs | None:
@@ -33,6 +36,7 @@ class ProcessTracker:
 
     def track(self, run: str, pid: int, started: float, directory: str) -> KubeletProcess | None:
         """Return the kubelet that this process is, if it is one. `started` is by the wall clock."""
+        has_missed_edits, self._has_missed_edits = self._has_missed_edits, False
         if not pid:
             return None
         if self._last and self._last.id == run:
@@ -47,7 +51,9 @@ class ProcessTracker:
         except (OSError, ValueError, KubedialError):
             return None
         inputs = read_inputs(Command(program, tuple(flags)), version, directory)
-        edited = tuple(path for path in inputs.paths() if has_changed_since(path, started))
+        written = [path for path in inputs.paths() if has_changed_since(path, started)]
+        same = list_unchanged_files(inputs, started) if written and not has_missed_edits else []
+        edited = tuple(path for path in written if path not in same)
         self._last = KubeletProcess(id=run, inputs=inputs, edited_since=edited)
         with contextlib.suppress(OSError, UnicodeError):
             RUNTIME_DIRECTORY.mkdir(mode=0o700, exist_ok=True)
