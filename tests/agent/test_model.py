@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.agent import world as kubelet
+from tests.agent.test_flags import FlaggedNode
 from tests.agent.world import World
 
 pytestmark = pytest.mark.usefixtures("cached_predictions")
@@ -29,12 +30,15 @@ def value_of(assignment):
     return None if assignment.name == "local" else int(assignment.name.removeprefix("p@"))
 
 
-def live_through(seed, kill_at_write=0, power_cut=False):
-    rng, world = random.Random(seed), World()
+def live_through(seed, kill_at_write=0, power_cut=False, flagged=False):
+    """With `flagged`, the node has --max-pods, which each change has to remove."""
+    rng, world = random.Random(seed), FlaggedNode("--max-pods=110") if flagged else World()
     before = world.writes
     world.kill_at_write, world.kill_is_power_cut = before + kill_at_write, power_cut
     for _ in range(3):
-        world.assign(rng.choice((*GOOD, *GOOD, *BAD, TOO_SMALL)))
+        value = rng.choice((*GOOD, *GOOD, *BAD, TOO_SMALL))
+        config = {"maxPods": value, "--max-pods": None} if flagged and value else value
+        world.assign(config, name=str(value))
         for _ in range(rng.randrange(3)):
             world.run(rng.choice((0, 0.5, 1, 6)))
             rng.choice(MISHAPS)(world)
@@ -70,6 +74,11 @@ def test_the_promises_hold_through_any_history(seeds):
     for seed in seeds:
         world, _ = live_through(seed)
         check_promises(world)
+
+
+def test_the_promises_hold_when_each_change_removes_a_flag():
+    for seed in range(30):
+        check_promises(live_through(seed, flagged=True)[0])
 
 
 @pytest.mark.parametrize("power_cut", [False, True])

@@ -17,7 +17,7 @@ from kubedial.engine.change.sensitive_fields import find_sensitive_field, load_s
 from kubedial.engine.layers import File
 from kubedial.engine.loading.gates import GATE_GROUPS
 from kubedial.engine.release import Release
-from kubedial.engine.schema import RELEASES, field_releases, gate_releases, schema_for
+from kubedial.engine.schema import RELEASES, field_releases, find_flag, gate_releases, schema_for
 from kubedial.sources.policy import read_policy
 from tests.engine.test_review import FACTS, LATEST, layers, revision
 
@@ -60,6 +60,9 @@ def setting(name, value):
 
 def test_guards_name_real_fields_and_cover_every_path_and_secret():
     for path in load_sensitive_fields():
+        if path[0].startswith("--"):
+            assert find_flag(path[0][2:]).edits == "any", path
+            continue
         assert gate_releases(path[1]) if path[0] == "featureGates" else field_releases(path), path
     for field in (field for release in RELEASES for field in schema_for(release).walk()):
         assert find_sensitive_field(field.path) or not (field.is_path or field.secret), field.path

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from kubedial.api.core import Node
 from kubedial.api.meta import Condition, ManagedFields, ObjectMeta, find_condition
 from kubedial.api.nodeconfig import (
+    FLAGS_FEATURE,
     STARTUP_TAINT,
     Assignment,
     AssignmentRef,
@@ -55,6 +56,7 @@ class Agent:
     full: bool = False
     local_config: str = ""
     launcher: LauncherInfo | None = None
+    features: tuple[str, ...] = (FLAGS_FEATURE,)
     shortest_trial: float = 2
 
     active: tuple[Revision, ...] = ()
@@ -85,6 +87,7 @@ class Agent:
             unchanged=self.unchanged,
             local_config=self.local_config,
             launcher=self.launcher,
+            features=self.features,
             conditions=(
                 Condition(type="KubeletHealthy", status=healthy, reason="Simulated"),
                 Condition(type="Frozen", status="Unknown", reason="AgentPaused" * self.paused),

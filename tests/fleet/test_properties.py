@@ -31,6 +31,7 @@ def random_edit(world: World, rng: random.Random, name: str, bad: float, **rollo
     world.apply(
         name,
         config={FIELDS[name]: value},
+        flags={"set": {"housekeeping-interval": f"{value}s"}} if value % 2 else None,
         priority=ord(name),
         nodeSelector={"matchLabels": rng.choice([{}, {}, {"pool": "x"}, {"pool": "y"}])},
         rollout={"soak": rng.choice(["0s", "10s", "20s"]), "canary": rng.randint(1, 2)} | rollout,

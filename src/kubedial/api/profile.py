@@ -39,6 +39,8 @@ MAX_NAMED_CANARIES = 32
 
 # Server-side apply would otherwise keep an earlier manager's keys, and turn `{}` into null.
 _WHOLE = Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
+_FLAG_EDITS = Meta(description="A map with remove or set, such as {remove: [max-pods]}.")
+_FLAG_VALUES = Meta(description="A map of names to values, such as {housekeeping-interval: 15s}.")
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Percentage = Annotated[
@@ -124,7 +126,7 @@ class ConfigMapRef(Model, frozen=True, kw_only=True):
 class Flags(Model, frozen=True, kw_only=True):
     remove: Annotated[tuple[Word, ...], Meta(max_length=MAX_FLAGS)] = ()
     """The flags to take off the command line, whoever put them there, such as `max-pods`."""
-    set: dict[str, Any] = msgspec.field(default_factory=dict)
+    set: Annotated[dict[str, Any], _FLAG_VALUES] = msgspec.field(default_factory=dict)
     """The value for each flag that has no field, such as `housekeeping-interval: 15s`."""
 
 
@@ -145,7 +147,7 @@ class ProfileSpec(Model, frozen=True, kw_only=True):
     """Merge applies the configuration over the node's --config file. Replace uses it instead."""
     unset: Annotated[tuple[FieldName, ...], Meta(max_length=256)] = ()
     """Values to remove from the node's files and lower profiles, such as `featureGates.Old`."""
-    flags: Annotated[Flags, _WHOLE] | None = None
+    flags: Annotated[Flags, _WHOLE, _FLAG_EDITS] | None = None
     """Changes to the kubelet's command line, on nodes where it is a systemd service."""
     auto_reserve: AutoReserve = ()
     """The entries of kubeReserved that each node sizes from its own capacity."""

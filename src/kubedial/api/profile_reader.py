@@ -28,7 +28,8 @@ def profile_problems(document: dict[str, Any]) -> list[Finding]:
     if document.get("spec") is None:
         fix = "Add a spec with a nodeSelector and a config."
         return [*problems, _report(("spec",), "is missing", fix)]
-    return [*problems, *_check(document["spec"], types.type_info(ProfileSpec), ("spec",))]
+    problems += _check(document["spec"], types.type_info(ProfileSpec), ("spec",))
+    return problems or list(_check_flag_values(document["spec"].get("flags") or {}))
 
 
 def without_nulls(value: Any) -> Any:
@@ -56,6 +57,14 @@ def _check_header(document: dict[str, Any]) -> Iterator[Finding]:
         what = f"{name!r} is not a valid name" if name else "is missing"
         fix = "Name the profile with lower-case letters, digits, '-' and '.'."
         yield _report(("metadata", "name"), what, fix)
+
+
+def _check_flag_values(flags: dict[str, Any]) -> Iterator[Finding]:
+    """Yield an error for each flag without a value, which `kubectl apply` would drop."""
+    for name in (name for name, value in (flags.get("set") or {}).items() if value is None):
+        key = re.split(r"[=\s]", name)[0]  # What follows may be a secret.
+        fix = f"Write `{key}: VALUE`, with true for a switch, or list it under flags.remove."
+        yield _report(("spec", "flags", "set", key), "has no value", fix)
 
 
 def _check_keys(

@@ -1,6 +1,7 @@
 """Restates a node's, a profile's or a file's settings in a form that needs no kubedial."""
 
 import posixpath
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,13 @@ from kubedial.engine.kubeadm.writing import SOCKET
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER
+from kubedial.engine.loading.flag_edits import (
+    apply_flag_edits,
+    select_flag_edits,
+    without_flag_edits,
+)
 from kubedial.engine.names import is_domain_name
+from kubedial.engine.redaction import redact_flag
 from kubedial.engine.release import Release
 from kubedial.engine.validation import check, check_fragment
 from kubedial.engine.words import format_list
@@ -117,6 +124,7 @@ def check_profile(profile: KubeletProfile, release: Release) -> list[Finding]:
 
 def convert_to(form: str, source: ExportSource, *, with_secrets: bool) -> tuple[Values, list[str]]:
     """Return the values that give the source's result in this form, and any notes."""
+    source = _set_flag_edits_aside(source)
     effective, base = source.effective, source.base
     if form in _WHOLE_FORMS:
         explicit = reexpress.find_explicit_values(effective, source.layers)
@@ -129,6 +137,26 @@ def convert_to(form: str, source: ExportSource, *, with_secrets: bool) -> tuple[
     notes = [*source.notes, *_check_restated(source, restated, form)]
     values, on_secrets = drop_secrets(restated.values, with_secrets=with_secrets)
     return values, notes + on_secrets
+
+
+def _set_flag_edits_aside(source: ExportSource) -> ExportSource:
+    """Return the source with a note in place of its edits to flags, which no file can hold."""
+    edits = select_flag_edits(source.values)
+    if not edits:
+        return source
+    to_set = {name: value for name, value in edits.items() if value is not None}
+    steps = {
+        "remove": " ".join(f"--{name}" for name in edits if name not in to_set),
+        "pass": shlex.join(f"--{name}={redact_flag(name, to_set[name])}" for name in to_set),
+    }
+    note = "this form holds no flags. Where the kubelet is started, also " + " and ".join(
+        f"{verb} {flags}" for verb, flags in steps.items() if flags
+    )
+    return source._replace(
+        values=without_flag_edits(source.values),
+        base=source.base and apply_flag_edits(source.base, edits),
+        notes=[*source.notes, note],
+    )
 
 
 def drop_secrets(values: Values, *, with_secrets: bool) -> tuple[Values, list[str]]:

@@ -1,6 +1,5 @@
 """Checks KubeletProfiles for `validate`: each on its own, and against each other."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,14 +15,15 @@ from kubedial.engine.change.policy import Policy, policy_warnings
 from kubedial.engine.discovery import Discovery
 from kubedial.engine.documents import DocumentNode, read_documents
 from kubedial.engine.fieldpaths import format_path, overlap, parse_path
-from kubedial.engine.findings import Finding
+from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.loading.config_file import FoundConfig, read_layer
 from kubedial.engine.redaction import redact_path
 from kubedial.engine.release import Release
 from kubedial.engine.validation import check_fragment
 from kubedial.fleet.model.acknowledgements import find_unknown_rule_ids
 from kubedial.fleet.model.overlap import find_nearest_release, surely_share_nodes
-from kubedial.fleet.model.revisions import build_revision, find_disagreements
+from kubedial.fleet.model.profile_flags import check_profile_flags, locate_flag, read_flag_values
+from kubedial.fleet.model.revisions import build_revision, find_disagreements, read_config_of
 from kubedial.fleet.model.validation import find_rejections
 
 _CONFIG = ("spec", "config")
@@ -78,20 +78,23 @@ def _parse(discovery: Discovery) -> _Parsed:
 
 def _check_alone(parsed: _Parsed, release: Release, policy: Policy) -> Iterator[Finding]:
     """Yield what the controller would reject as errors, and anything else as warnings."""
-    profile, content = parsed.profile, json.loads(parsed.revision.content)
+    profile, flags = parsed.profile, read_flag_values(parsed.profile.spec)
+    content = read_config_of(parsed.revision.content, flags)
     errors = find_rejections(profile, parsed.revision, [release])
     yield from errors
     rejected = {(error.rule, error.field) for error in errors}
     for each in map(_prefix_field, check_fragment(content, release)):
         if each.rule not in profile.spec.acknowledge and (each.rule, each.field) not in rejected:
             yield replace(each, severity="warning")
+    yield from check_profile_flags(profile.spec, release)
     yield from find_unknown_rule_ids(profile)
     accepted = {
         path: value
-        for path, value in flatten(content).items()
-        if not any(overlap((*_CONFIG, *redact_path(path)), error.field) for error in errors)
+        for path, value in (flatten(content) | flags).items()
+        if not any(overlap(_find_place(profile, redact_path(path)), e.field) for e in errors)
     }
-    yield from map(_prefix_field, policy_warnings(policy, accepted, release))
+    for each in policy_warnings(policy, accepted, release):
+        yield replace(each, field=_find_place(profile, each.field))
 
 
 def _check_against(one: _Parsed, other: _Parsed) -> Iterator[Finding]:
@@ -116,8 +119,13 @@ def _check_against(one: _Parsed, other: _Parsed) -> Iterator[Finding]:
                 message=f"profile {name} ({other.root.origin}) has the same priority, shares "
                 f"nodes with this one, and disagrees on {format_path(path)}",
                 fix="Change a priority, a value or a selector. Until then, neither is rolled out.",
-                field=(*_CONFIG, *path),
+                field=_find_place(one.profile, path),
             )
+
+
+def _find_place(profile: KubeletProfile, path: FieldPath) -> FieldPath:
+    """Return where a value or a flag is written in the profile."""
+    return locate_flag(profile.spec, path) or (*_CONFIG, *path)
 
 
 def _prefix_field(finding: Finding) -> Finding:

@@ -39,6 +39,8 @@ class Discovery(NamedTuple):
     """The name of the KubeletProfile that holds it, if one does."""
     unset: tuple[FoundConfig, ...] = ()
     """That profile's `spec.unset`, as one drop-in for each field."""
+    flags: DocumentNode | None = None
+    """That profile's `spec.flags`."""
     config_map: bool = False
     """Whether that profile takes its settings from a ConfigMap, which is not read here."""
     name: str = ""
@@ -142,6 +144,7 @@ class _Search:
             yield found._replace(
                 profile=name,
                 unset=tuple(self._unset_as_drop_ins(node.get("spec", "unset"))),
+                flags=node.find("spec", "flags"),
                 config_map=bool(node.get("spec", "configMap")),
             )
         elif isinstance(node.value, str) and not self._is_in_string:

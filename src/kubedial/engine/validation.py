@@ -17,7 +17,6 @@ from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.loader import load_best_effort
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER, FoundConfig
 from kubedial.engine.loading.decode_messages import TEMPLATE_PLACEHOLDER
-from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.loading.flags import FLAGS_INCOMPLETE
 from kubedial.engine.release import Release
 from kubedial.engine.rules import cgroups, checkpoints, flags, host, read_catalogue
@@ -48,7 +47,6 @@ def check_fragment(config: Mapping[str, Any], release: Release) -> tuple[Finding
 
     A problem that the base could solve is only a warning. The findings have no origins.
     """
-    config = {key: value for key, value in config.items() if not is_flag((str(key),))}
     try:
         content = json.dumps({**HEADER, **config}, default=str, skipkeys=True)
     except RecursionError:

@@ -12,7 +12,8 @@ from kubedial.api.install.rbac import MANAGED_SELECTOR
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import FREEZE_ANNOTATION, NODE_CONFIGS
 from kubedial.api.profile import PROFILES, KubeletProfile
-from kubedial.engine.redaction import redact
+from kubedial.engine.loading.flag_edits import is_flag
+from kubedial.engine.redaction import redact, redact_flag
 from kubedial.errors import KubedialError
 from kubedial.fleet.model.history import group_by_profile
 from kubedial.fleet.model.revisions import build_revision
@@ -58,6 +59,9 @@ def read_revisions(client: Client, profile: KubeletProfile) -> Iterator[dict[str
     states = {each.revision: "Completed" for each in profile.status.completed}
     states[find_revision(profile)] = ProfileState(name, profile).reason
     for each in group_by_profile(stored).get(name, []):
+        content = json.loads(each.data.content)
+        edits = {key[2:]: content.pop(key) for key in list(content) if is_flag((key,))}
+        to_set = {key: redact_flag(key, str(v)) for key, v in edits.items() if v is not None}
         yield {
             "number": each.revision,
             "revision": each.data.revision,
@@ -66,7 +70,8 @@ def read_revisions(client: Client, profile: KubeletProfile) -> Iterator[dict[str
             "nodes": nodes[each.data.key],
             "priority": each.data.priority,
             "autoReserve": list(each.data.auto_reserve),
-            "config": redact(json.loads(each.data.content)),
+            "config": redact(content),
+            "flags": {"remove": [key for key in edits if key not in to_set], "set": to_set},
         }
 
 

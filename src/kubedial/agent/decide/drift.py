@@ -8,18 +8,21 @@ from kubedial.api.meta import clipped
 from kubedial.api.nodeconfig import Drift, DriftKind
 from kubedial.engine.change.compose import Unapplied, compose_values
 from kubedial.engine.change.difference import diff
-from kubedial.engine.change.dropin import Values, flatten
+from kubedial.engine.change.dropin import Values, flatten, read_flag_values
+from kubedial.engine.change.flag_checks import find_field_of_flag
 from kubedial.engine.change.gate import NodeView
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess, load_cached
 from kubedial.engine.change.pending_edits import find_edit
 from kubedial.engine.documents import DocumentError, read_first
-from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.fieldpaths import format_path, overlap
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import File, Layers
-from kubedial.engine.loading.flags import split_flags
+from kubedial.engine.loading.flag_edits import is_flag, with_edited_flags
+from kubedial.engine.loading.flags import flag_value, split_flags
 from kubedial.engine.loading.normal_form import with_normal_flags
 
 _COMMAND_LINE = "the kubelet's command line"
+_NOT_LOADED = "value-not-loaded"
 
 
 def _drift(kind: DriftKind, field: FieldPath, file: str, message: str) -> Drift:
@@ -29,7 +32,11 @@ def _drift(kind: DriftKind, field: FieldPath, file: str, message: str) -> Drift:
 
 def describe_drop_in_edits(ours: str, found: str, path: str, *, repair: bool) -> Iterator[Drift]:
     outcome = "kubedial has put it back" if repair else "kubedial is set to leave it"
-    for field in _edited(File(path, ours.encode()), File(path, found.encode())) or [()]:
+    flags = sorted(
+        {flag for flag, _ in read_flag_values(ours).items() ^ read_flag_values(found).items()}
+    )
+    fields = _edited(File(path, ours.encode()), File(path, found.encode()))
+    for field in [*flags, *fields] or [()]:
         edited = f"had {format_path(field)} edited" if field else "was edited"
         what = edited if found else "was removed"
         yield _drift(DriftKind.DROP_IN_EDITED, field, path, f"our drop-in {what}; {outcome}")
@@ -116,10 +123,25 @@ def find_unapplied(state: State, node: NodeView) -> Iterator[Unapplied]:
     # During a trial, the kubelet that runs may still be the one that we are replacing.
     if node.running and not state.trial and state.active.drop_in not in ("", node.current.drop_in):
         values, inputs = state.active.values, node.running.inputs
-        for each in diff(inputs.config, inputs.loaded_with(values)):
-            if each.field in values:
-                message = f"the running kubelet was started without our {format_path(each.field)}"
-                yield Unapplied(each.field, "value-not-loaded", message)
+        changed = {each.field for each in diff(inputs.config, inputs.loaded_with(values))}
+        for path, value in values.items():
+            if is_flag(path) and value is None:
+                if _sets_any_of(path[0], changed, inputs):
+                    message = f"the running kubelet was started with {path[0]}, which we remove"
+                    yield Unapplied(path, _NOT_LOADED, message)
+            elif path in changed:
+                message = f"the running kubelet was started without our {format_path(path)}"
+                yield Unapplied(path, _NOT_LOADED, message)
+    for path in filter(is_flag, state.active.values) if node.flags_unavailable else ():
+        message = f"the next start will not get our edit of {path[0]}: {node.flags_unavailable}"
+        yield Unapplied(path, _NOT_LOADED, message)
+
+
+def _sets_any_of(flag: str, fields: Iterable[FieldPath], inputs: KubeletInputs) -> bool:
+    """Return True if the kubelet was given this flag, and it decides one of these fields."""
+    own = find_field_of_flag(flag[2:]) or (flag,)
+    is_given = flag_value(with_edited_flags(inputs.layers).flags, flag) is not None
+    return is_given and any(overlap(own, field) for field in fields)
 
 
 @functools.lru_cache(maxsize=2)

@@ -69,9 +69,8 @@ def command(
     results = []
     for source in sources:
         if source.profile:
-            result = Result(
-                source.name, next(profile_findings), release, profile=source.profile.profile
-            )
+            findings = (*next(profile_findings), *_find_masked(source))
+            result = Result(source.name, findings, release, profile=source.profile.profile)
         else:
             known = _read_host_facts(source) if host else described or source.facts
             findings = validate(source.layers, source.release, known)
@@ -109,6 +108,16 @@ def _check_profiles(
     findings, notes = check_profiles(profiles, release, policy)
     print_note(*notes)
     return findings
+
+
+def _find_masked(source: Input) -> list[Finding]:
+    """Return the values of a profile that the flags which were given with it would override."""
+    findings = validate(source.layers, source.release) if source.layers.flags else ()
+    return [
+        msgspec.structs.replace(each, field=("spec", "config", *each.field))
+        for each in findings
+        if each.rule == "value-masked"
+    ]
 
 
 def _find_host_release() -> Release:

@@ -219,6 +219,12 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             others = shared.drop_ins or DropInFolder(file.path)
             drop_ins = replace(others, files=(*others.files, *found.unset, file))
             layers = replace(shared, config=DEFAULT_CONFIG, drop_ins=drop_ins)
+        if found.flags:
+            from kubedial.fleet.model.profile_flags import (
+                apply_written_flags,  # Few inputs have any.
+            )
+
+            layers = apply_written_flags(layers, found.flags)
         name = file.path if alone or not file.document else str(file.document.root.origin)
         selection = () if alone else (f"--select={_name_in_file(found)}",)
         return Input(

@@ -59,10 +59,14 @@ def print_history(revisions: list[dict[str, Any]], now: datetime) -> None:
     for each in revisions:
         new = {key: each[key] for key in ("priority", "autoReserve") if each[key]}
         new |= {format_path(path): value for path, value in flatten(each["config"]).items()}
+        new |= {f"--{name}": value for name, value in each["flags"]["set"].items()}
+        new |= {"flags.remove": each["flags"]["remove"]} if each["flags"]["remove"] else {}
         changes = [
             f"{escape(k)}={format_value(v)}" for k, v in new.items() if (k, v) not in old.items()
         ]
-        changes += [f"-{escape(key)}" for key in old if key not in new]
+        changes += [
+            f"{'no ' if key[:1] == '-' else '-'}{escape(key)}" for key in old if key not in new
+        ]
         age = format_age((now - each["created"]).total_seconds())
         cells = (each["number"], each["revision"], age, each["nodes"], each["state"])
         rows.append((*(escape(str(cell)) for cell in cells), format_list(changes, 3)))

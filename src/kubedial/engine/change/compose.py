@@ -15,7 +15,9 @@ from kubedial.engine.fieldpaths import format_path, overlap
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.loader import load_best_effort
+from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.release import Release
+from kubedial.engine.rules.warnings import advise_on_masking_flag
 from kubedial.engine.validation import check
 
 VALUE_MASKED = "value-masked"
@@ -63,6 +65,8 @@ class Composition(msgspec.Struct, frozen=True, kw_only=True):
         return tuple(finding for finding in self.findings if finding.severity == "error")
 
     def is_ours(self, origin: Origin | None) -> bool:
+        if origin and origin.kind == "flag":
+            return self.values.get((origin.source,)) is not None
         return origin is not None and origin.source == dropin.drop_in_path(self.layers)
 
     def assume_acknowledged(self, rules: AcknowledgedBy) -> "Composition":
@@ -110,7 +114,8 @@ def compose_values(
     """Load values that are already merged among a node's own layers."""
     layers = dropin.with_drop_in(layers, dropin.drop_in_text(values) if values else None)
     effective = load_best_effort(layers, release)
-    findings = (*effective.findings, *check(effective, facts))
+    on_loading = tuple(_name_our_flag(each, values) for each in effective.findings)
+    findings = (*on_loading, *(_name_our_flag(each, values) for each in check(effective, facts)))
     loaded = Composition(
         values=values,
         profiles={},
@@ -121,8 +126,14 @@ def compose_values(
     )
     if all(finding.severity != "error" for finding in effective.findings):
         return loaded
-    return replace(
-        loaded, effective=None, findings=effective.findings, unapplied=(), if_it_loads=loaded
+    return replace(loaded, effective=None, findings=on_loading, unapplied=(), if_it_loads=loaded)
+
+
+def _name_our_flag(finding: Finding, values: Values) -> Finding:
+    """Return a finding about a flag that we set with that flag as its field."""
+    path = (finding.origin.source,) if finding.origin else ()
+    return (
+        replace(finding, field=path) if is_flag(path) and values.get(path) is not None else finding
     )
 
 
@@ -157,6 +168,8 @@ def _find_override(path: FieldPath, effective: Effective, ours: str) -> Unapplie
         name = format_path(field)
         if last.origin.kind != "default":
             message = f"{name} has no effect: {last.origin} overrides it."
+            if last.origin.kind == "flag":
+                message += f" {advise_on_masking_flag(last.origin.source, effective)}"
             return Unapplied(path, VALUE_MASKED, message)
         if written.value is not None:
             message = f"{name} has no effect: the kubelet replaces this value with its default."

@@ -17,6 +17,7 @@ from kubedial.engine.words import find_nearest, format_list
 
 FLAG_REFUSED = "flag-refused"
 """No profile can acknowledge this rule."""
+ONLY_AT_REGISTRATION = "flag-only-at-registration"
 
 MAX_VALUE_LENGTH = 4096
 
@@ -53,41 +54,44 @@ def check_flag_edit(name: str, value: object) -> Finding | None:
             fix += f" If nodes have the flag, also add `flags: {{remove: [{name}]}}`."
         return _refuse(name, f"cannot be set, because the field {field} does the same", fix)
     if flag.edits == "none" or (flag.edits == "remove" and value is not None):
-        verb = "removed" if value is None else "set"
-        why = "it decides the node's identity, its credentials or where its files are"
+        what = f"cannot be {'removed' if value is None else 'set'} by a profile"
         if name in ("help", "version"):
-            why = "it is about the kubelet's binary, and not about the node"
-        return _refuse(name, f"cannot be {verb} by a profile: {why}", _FOR_NEW_NODES)
+            return _refuse(name, f"{what}: it is no setting", "Take it out of the profile.")
+        why = "it decides the node's identity, its credentials or where its files are"
+        return _refuse(name, f"{what}: {why}", _FOR_NEW_NODES)
     if not _can_be_written(name, value):
         return _refuse_form(name)
     return _check_value(flag, value) if isinstance(value, str) else None
 
 
-def check_flag_edits(edits: Mapping[str, object], release: Release) -> Iterator[Finding]:
-    """Yield what is wrong with these edits on an unknown node of this release.
+def check_flag_edits(
+    edits: Mapping[str, object], release: Release
+) -> Iterator[tuple[str, Finding]]:
+    """Yield each flag that is at fault on an unknown node of this release, and what is wrong.
 
     A problem that the node's own flags could solve is only a warning.
     """
     to_set: dict[str, str | None] = {}
     for name, value in edits.items():
         if finding := check_flag_edit(name, value):
-            yield finding
+            yield name, finding
         elif isinstance(value, str):
             to_set[name] = value
     layers = Layers(config=DEFAULT_CONFIG, flags=edit_flags((), to_set))
     for each in validate(layers, release) if to_set else ():
-        if each.origin and each.origin.kind == "flag":
+        if each.origin and (name := each.origin.source.removeprefix("--")) in to_set:
             severity = "warning" if each.rule == "setting-requires" else each.severity
-            yield replace(each, severity=severity, field=(each.origin.source,), origin=None)
+            yield name, replace(each, severity=severity, field=flag_path(name), origin=None)
     if "node-labels" in to_set:
-        yield Finding(
-            rule="flag-only-at-registration",
+        warning = Finding(
+            rule=ONLY_AT_REGISTRATION,
             severity="warning",
             message="--node-labels acts only when a node registers, so no existing Node gets "
             "these labels. It also replaces the node's own --node-labels",
             fix="To label the nodes that exist, use kubectl label.",
             field=flag_path("node-labels"),
         )
+        yield "node-labels", warning
 
 
 def _can_be_written(name: str, value: object) -> bool:
@@ -133,7 +137,9 @@ def _report_unknown(name: str, value: object) -> Finding:
         rule="flag-unknown",
         severity="error",
         message=message + (", so no node can be running with it" if value is None else ""),
-        fix=f"Did you mean {meant}?" if meant else f"Take it out of the profile. {otherwise}",
+        fix=f"Did you mean {meant}? Otherwise take it out."
+        if meant
+        else f"Take it out of the profile. {otherwise}",
         field=flag_path(name),
     )
 

@@ -20,7 +20,7 @@ from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath
-from kubedial.engine.loading.flag_edits import flag_path, is_flag, select_flag_edits
+from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.release import Release
 from kubedial.engine.words import format_list
 
@@ -136,10 +136,11 @@ def check_permitted(node: NodeView, change: ProposedChange) -> Objection | None:
 
 def _check_flag_edits(change: ProposedChange) -> Objection | None:
     """Return the refusal of a new edit to the flags that is wrong on every node."""
-    for name, value in select_flag_edits(change.wanted | change.left_out).items():
-        path = flag_path(name)
-        is_new = all(each.get(path, msgspec.UNSET) != value for each in change.accepted)
-        if not (is_new and (error := check_flag_edit(name, value))):
+    for path, value in (change.wanted | change.left_out).items():
+        if not is_flag(path) or any((path, value) in each.items() for each in change.accepted):
+            continue
+        # A longer path comes from a map in place of the flag's value.
+        if (error := check_flag_edit(path[0][2:], {} if path[1:] else value)) is None:
             continue
         rule = "" if error.rule == FLAG_REFUSED else error.rule
         rules = (*change.acknowledged, *change.acknowledged_by.get(change.owners.get(path, ""), ()))
@@ -213,10 +214,21 @@ def predict(node: NodeView, change: ProposedChange) -> Review:
         acknowledged_by=change.acknowledged_by,
         drained=change.drained or node.cordoned,
     )
+    if node.flags_unavailable:
+        objections = (_add_why_flags_stay(each, node) for each in verdict.objections)
+        verdict = replace(verdict, objections=tuple(objections))
     probe = None if NO_ROOM_FOR_PROBE.rule in change.acknowledged else change.probe_pod
     if probe and verdict.outcome == "go" and not has_room_for(probe, candidate, facts, occupancy):
         return replace(verdict, objections=(NO_ROOM_FOR_PROBE,))
     return verdict
+
+
+def _add_why_flags_stay(objection: Objection, node: NodeView) -> Objection:
+    """Correct the advice to remove a flag through a profile, which this node could not follow."""
+    if "`flags: {remove:" not in objection.message:
+        return objection
+    note = f"But a profile cannot remove it on this node: {node.flags_unavailable}"
+    return replace(objection, message=f"{objection.message} {note}")
 
 
 def check_binary(node: NodeView, change: ProposedChange) -> Objection | None:

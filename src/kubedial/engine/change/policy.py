@@ -17,6 +17,7 @@ from kubedial.engine.change import sensitive_fields
 from kubedial.engine.change.compose import Unapplied
 from kubedial.engine.change.difference import flatten_settings, normalize_value
 from kubedial.engine.change.dropin import Values, drop_in_path, drop_in_text, with_drop_in
+from kubedial.engine.change.flag_checks import find_field_of_flag
 from kubedial.engine.change.review import Objection
 from kubedial.engine.change.sensitive_fields import ALLOWED_CHANGES, SensitiveField
 from kubedial.engine.change.upgrade_filter import LEFT_OUT
@@ -28,11 +29,12 @@ from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load_best_effort
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG
 from kubedial.engine.loading.defaults import SELF_SIGNED
+from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.loading.gates import GATE_GROUPS
 from kubedial.engine.loading.merging import walk_order
 from kubedial.engine.redaction import redact_path
 from kubedial.engine.release import Release
-from kubedial.engine.schema import RELEASES, field_releases, gate_releases
+from kubedial.engine.schema import RELEASES, field_releases, find_flag, gate_releases
 from kubedial.engine.words import format_list
 
 POLICY_FILE = "/etc/kubedial/policy.yaml"
@@ -43,7 +45,7 @@ _GATES = "featureGates"
 _MODE = ("authorization", "mode")
 _TOKENS = ("authentication", "webhook", "enabled")
 _DENIED = "the policy denies it"
-_UNKNOWN = "kubedial knows no field of this spelling, so it cannot tell what it does"
+_UNKNOWN = "kubedial knows no field or flag of this spelling, so it cannot tell what it does"
 
 Names = Annotated[
     tuple[Annotated[str, msgspec.Meta(min_length=1, max_length=512)], ...],
@@ -82,7 +84,7 @@ def parse_policy(file: File) -> Policy:
     deny = written.deny or ()
     # A typo under `deny` would leave a field unprotected. One under `allow` fails safe.
     if unknown := [n for n in deny if n != _EVERYTHING and not _is_known(parse_path(n))]:
-        return Policy(problem=f"deny names {unknown[0]}, which is not a field")
+        return Policy(problem=f"deny names {unknown[0]}, which is not a field or a --flag")
     return Policy(allow=written.allow or (), deny=deny)
 
 
@@ -176,14 +178,19 @@ def _find_breaches(
         name = format_path(redact_path(path))
         if not (_is_known(path) or kept or gate_unset or _is_allowed(policy, name)):
             yield name, _UNKNOWN
+        elif is_flag(path) and name in policy.deny and not kept:
+            yield name, _DENIED  # Removing it may change only a field, which has another name.
     if not (policy.deny or policy.problem or any(map(_may_be_sensitive, wanted))):
         return
     local = _load_with({}, layers, release)
     today = dict(flatten_settings(local)) | {_MODE: _read_settings(local)[_MODE]}
     bare = _remove_overrides(layers, local)
-    later = (each for each in RELEASES if each > release)
+    later = [each for each in RELEASES if each > release]
     # Load it as it is, without what overrides it, and then for each later release.
-    for case in ((layers, release), (bare, release), *((bare, each) for each in later)):
+    cases = [(layers, release), (bare, release), *((bare, each) for each in later)]
+    if any(map(is_flag, wanted)):  # What a removed flag uncovers may be another default by then.
+        cases += ((layers, each) for each in later)
+    for case in cases:
         before, after = (_read_settings(_load_with(values, *case)) for values in ({}, wanted))
         changed = (p for p in before.keys() | after.keys() if before.get(p) != after.get(p))
         limits = {p: entry for p in sorted(changed) if (entry := _find_restriction(policy, p))}
@@ -224,6 +231,8 @@ def _measure_match(entries: Iterable[str], name: str) -> int:
 
 
 def _is_known(path: FieldPath) -> bool:
+    if is_flag(path):
+        return len(path) == 1 and find_flag(path[0][2:]) is not None
     if path[0] == _GATES and len(path) == 2:
         return bool(gate_releases(path[1]))
     return bool(field_releases(path))
@@ -231,6 +240,8 @@ def _is_known(path: FieldPath) -> bool:
 
 def _may_be_sensitive(path: FieldPath) -> bool:
     """Return True for an unknown name too: before 1.32, a drop-in's keys ignore letter case."""
+    if is_flag(path):
+        path = find_field_of_flag(path[0][2:]) or path
     return any(
         each[0] == path[0] for each in sensitive_fields.load_sensitive_fields()
     ) or not _is_known(path)

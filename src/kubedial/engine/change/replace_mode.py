@@ -11,6 +11,7 @@ from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load_best_effort
 from kubedial.engine.loading.config_file import HEADER
+from kubedial.engine.loading.flag_edits import apply_flag_edits, select_flag_edits
 from kubedial.engine.loading.merging import VERSIONED_MERGE
 from kubedial.engine.release import Release
 from kubedial.engine.schema import RELEASES, Field, schema_for
@@ -63,7 +64,9 @@ def replace_mode_values(values: Values, layers: Layers, release: Release) -> Val
     """
     if release < VERSIONED_MERGE:
         raise InexpressibleError(release)
-    local = load_best_effort(with_drop_in(layers, None), release)
+    # A flag that we remove no longer keeps the local file's value out of use.
+    own = apply_flag_edits(with_drop_in(layers, None), select_flag_edits(values))
+    local = load_best_effort(own, release)
     files = (layers.config.path if layers.config else "", drop_in_path(layers))
     by_others = {
         path

@@ -1,13 +1,14 @@
 """Finds the fewest values to leave out of our drop-in so that an upgraded kubelet starts."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from kubedial.engine.change.compose import Unapplied, compose_values, find_named_values
 from kubedial.engine.change.dropin import Values
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.layers import Layers
+from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.release import Release
 
 LEFT_OUT = "value-left-out"
@@ -29,8 +30,13 @@ def find_values_to_omit(
     while found := _predict_refused(_omit(values, reasons), layers, release):
         reasons |= found
     kept = _omit(values, reasons)
-    if ask(kept) is not None and ask({}) is None:
-        reasons |= _ask_for_refused(kept, ask)
+    if ask(kept) is not None:
+        # The node's own flags may be ones that this release refuses, and that we remove.
+        removals = {path: None for path, value in kept.items() if value is None and is_flag(path)}
+        if ask(removals) is None:
+            reasons |= _ask_for_refused(kept, (), ask)
+        elif removals and ask({}) is None:
+            reasons |= _ask_for_refused(kept, removals, ask)
     outcome = f"is left out, or kubelet {release} would not start"
     return tuple(
         Unapplied(path, LEFT_OUT, f"{format_path(path)} {outcome}: {why}")
@@ -52,11 +58,13 @@ def _predict_refused(values: Values, layers: Layers, release: Release) -> dict[F
     }
 
 
-def _ask_for_refused(values: Values, ask: AskBinary) -> dict[FieldPath, str]:
+def _ask_for_refused(
+    values: Values, suspect_removals: Collection[FieldPath], ask: AskBinary
+) -> dict[FieldPath, str]:
     """Find what the binary refuses with few questions, since the kubelet is down meanwhile."""
     refused: dict[FieldPath, str] = {}
     while (objection := ask(kept := _omit(values, refused))) is not None:
-        explicit = [path for path in kept if kept[path] is not None]
+        explicit = [path for path in kept if kept[path] is not None or path in suspect_removals]
         guesses = _find_mentioned(objection, explicit) or _find_single_cause(kept, explicit, ask)
         if not guesses:
             return _add_back_one_by_one(kept, explicit, ask) | refused
@@ -66,7 +74,8 @@ def _ask_for_refused(values: Values, ask: AskBinary) -> dict[FieldPath, str]:
 
 def _find_mentioned(objection: str, paths: Iterable[FieldPath]) -> list[FieldPath]:
     """Return the first of these paths that the binary's error mentions, as a list of 0 or 1."""
-    return [p for p in paths if re.search(rf"(?i)\b{re.escape(p[-1])}\b", objection)][:1]
+    names = {path: re.escape(path[-1].removeprefix("--")) for path in paths}
+    return [path for path, name in names.items() if re.search(rf"(?i)\b{name}\b", objection)][:1]
 
 
 def _find_single_cause(values: Values, paths: list[FieldPath], ask: AskBinary) -> list[FieldPath]:

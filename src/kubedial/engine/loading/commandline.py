@@ -115,6 +115,10 @@ class CommandLine:
         flag = self._schema.flags.get(argument.name)
         if flag is None:
             self._report_unknown(argument)
+            # If the kubelet does have it, a change to it must still count as a change.
+            unknown = Flag(argument.name, "string", deprecated=False, field=())
+            value = "true" if argument.value is None else argument.value
+            self._parsed.append(_ParsedFlag(unknown, value, self._origin(argument)))
             return
         syntax = SYNTAXES[flag.kind]
         is_unfilled = bool(PLACEHOLDER.search(argument.value or ""))

@@ -23,6 +23,7 @@ FLAG_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
 # YAML ends a comment at U+0085, U+2028 and U+2029 too, and refuses a file with any of the rest.
 FLAG_VALUE = re.compile("[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]*")
 
+_NOWHERE = ("", 0)
 _HEADER_LINES = 2
 _PREFIX = "# flag "
 _LINE = re.compile(f"{_PREFIX}(?:remove ({FLAG_NAME.pattern})|set --({FLAG_NAME.pattern})=(.*))")
@@ -99,16 +100,22 @@ def with_edited_flags(layers: Layers) -> Layers:
     lines = _read_lines(drop_in.content.decode(errors="replace")) if drop_in else []
     if not drop_in or not lines:
         return layers
-    edits = {name: value for name, value, _ in lines}
-    numbers = {name: number for name, _, number in lines}
+    places = {name: (drop_in.path, number) for name, _, number in lines}
+    return apply_flag_edits(layers, {name: value for name, value, _ in lines}, places)
+
+
+def apply_flag_edits(
+    layers: Layers, edits: FlagEdits, places: Mapping[str, tuple[str, int]] = {}
+) -> Layers:
+    """Return the layers with their flags edited. `places` has the file and line of each edit."""
     known = dict(enumerate(layers.flag_lines))
     before, after = _find_kept_words(layers.flags, edits)
-    places = (
-        *(known.get(index, ("", 0)) for index in before),
-        *((drop_in.path, numbers[name]) for name, value in edits.items() if value is not None),
-        *(known.get(index, ("", 0)) for index in after),
+    lines = (
+        *(known.get(index, _NOWHERE) for index in before),
+        *(places.get(name, _NOWHERE) for name, value in edits.items() if value is not None),
+        *(known.get(index, _NOWHERE) for index in after),
     )
-    return replace(layers, flags=edit_flags(layers.flags, edits), flag_lines=places)
+    return replace(layers, flags=edit_flags(layers.flags, edits), flag_lines=lines)
 
 
 def are_applied(flags: Sequence[str], edits: Mapping[str, str | None]) -> bool:

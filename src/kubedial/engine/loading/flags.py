@@ -11,6 +11,9 @@ IGNORE_EVICTION = "experimental-allocatable-ignore-eviction"
 
 FLAG_DEFAULTS = {
     "cert-dir": "/var/lib/kubelet/pki",
+    "container-hints": "/etc/cadvisor/container_hints.json",
+    "containerd": "/run/containerd/containerd.sock",
+    "containerd-namespace": "k8s.io",
     "housekeeping-interval": "10s",
     "maximum-dead-containers": "-1",
     "maximum-dead-containers-per-container": "1",

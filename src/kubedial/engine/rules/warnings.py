@@ -1,11 +1,13 @@
 """Warns where the kubelet starts, but silently does something other than what was written."""
 
-from kubedial.engine.effective import Setting
+from kubedial.engine.effective import Effective, Setting
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.loading.defaults import LEGACY, LEGACY_DEFAULTS, eviction_defaults
 from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
 from kubedial.engine.rules.wording import join_words, quote
+from kubedial.engine.schema import find_flag
+from kubedial.engine.words import format_list
 
 # Go always writes these, so a file that has them all comes from a program such as kubeadm.
 # The zeros in such a file are meant as "unset".
@@ -55,11 +57,29 @@ def _check_masked(config: ConfigView, path: FieldPath, written: list[Setting]) -
             (name,),
             f"{name} has no effect here: {winner.origin} "
             f"{'removes it' if winner.value is None else outcome}",
-            "Remove the flag, which overrides every file."
+            advise_on_masking_flag(winner.origin.source, config.effective)
             if by_flag
             else "Set it in one drop-in only.",
             origin=setting.origin,
         )
+
+
+def advise_on_masking_flag(source: str, effective: Effective) -> str:
+    """Return how to remove a flag that overrides a file, and what else would go with it."""
+    from kubedial.engine.redaction import redact_path  # Slow to import.
+
+    name, advice = source.removeprefix("--"), "Remove the flag, which overrides every file"
+    flag = find_flag(name)
+    if flag is None or flag.edits == "none":
+        return f"{advice}."
+    only_by_flag = [
+        format_path(redact_path(path))
+        for path, (*earlier, last) in effective.history.items()
+        if last.origin.source == source and last.value is not None
+        if not any(each.origin.kind == "file" for each in earlier)
+    ]
+    keep = f" To keep what else it sets, also set {format_list(only_by_flag)}."
+    return f"{advice}: in a profile, add `flags: {{remove: [{name}]}}`.{keep * bool(only_by_flag)}"
 
 
 def _check_zero(

@@ -10,17 +10,18 @@ import msgspec
 from msgspec.structs import replace
 
 from kubedial.api.nodeconfig import Revision, Variant
-from kubedial.api.profile import Flags, KubeletProfile
+from kubedial.api.profile import KubeletProfile
 from kubedial.api.profile_reader import without_nulls
 from kubedial.engine.change.dropin import Values, flatten, nest
 from kubedial.engine.fieldpaths import format_path, overlap, parse_path
 from kubedial.engine.findings import FieldPath
-from kubedial.engine.loading.flag_edits import flag_path, is_flag
+from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES
 from kubedial.errors import UsageError
 from kubedial.fleet.model.configmaps import ConfigMaps, SourceError, read_sources
 from kubedial.fleet.model.nodes import Fleet, FleetNode
+from kubedial.fleet.model.profile_flags import read_flag_values
 
 AUTO_SIZED = object()
 """The value of a reservation that each node sizes for itself. It equals no quantity."""
@@ -36,7 +37,7 @@ def build_revision(profile: KubeletProfile, config_maps: ConfigMaps | None = Non
     """Return the revision of the profile's spec. Raise SourceError if its ConfigMap is unusable."""
     spec, name = profile.spec, profile.metadata.name
     auto_reserve = tuple(sorted(set(spec.auto_reserve)))
-    flags = read_flags(profile)
+    flags = read_flag_values(spec)
     content = _encode_content(read_config(profile) | flags, spec.unset)
     sources = read_sources(spec.config_map, config_maps or {}) if spec.config_map else []
     variants = tuple(
@@ -85,22 +86,6 @@ def read_config(profile: KubeletProfile) -> Values:
     """Return the values of `spec.config`, or none if it is nested too deeply to be valid."""
     config = profile.spec.config
     return {} if is_too_deep(config) else flatten(_normalize_numbers(without_nulls(config)))
-
-
-def read_flags(profile: KubeletProfile) -> Values:
-    """Return the edits of `spec.flags` as values. A list or a map is no flag's value."""
-    flags = profile.spec.flags or Flags()
-    values: Values = {flag_path(normalize_flag_name(name)): None for name in flags.remove}
-    for name, value in _normalize_numbers(flags.set).items():
-        if isinstance(value, str | int | float):
-            text = value if isinstance(value, str) else json.dumps(value)
-            values[flag_path(normalize_flag_name(name))] = text
-    return values
-
-
-def normalize_flag_name(name: str) -> str:
-    """Return a flag's name without its dashes, and with `-` for `_`, as the kubelet reads it."""
-    return name.strip().lstrip("-").replace("_", "-")
 
 
 def is_too_deep(value: object, depth: int = _MAX_DEPTH) -> bool:
@@ -166,6 +151,12 @@ def read_values(revision: Revision) -> Values:
 @functools.lru_cache(maxsize=4096)
 def edits_flags(revision: Revision) -> bool:
     return any(map(is_flag, read_values(revision)))
+
+
+def read_config_of(content: str, flags: Iterable[FieldPath]) -> dict[str, Any]:
+    """Return a revision's content without the profile's flags."""
+    keys = {path[0] for path in flags}
+    return {key: value for key, value in json.loads(content).items() if key not in keys}
 
 
 def list_fields(revision: Revision) -> frozenset[str]:

@@ -1,7 +1,6 @@
 """Finds the errors that keep a profile from every node, or from the nodes of one release."""
 
 import functools
-import json
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -12,10 +11,12 @@ from kubedial.api.profile_reader import PROFILE_MALFORMED
 from kubedial.engine.change.replace_mode import REPLACE_UNSUPPORTED, InexpressibleError
 from kubedial.engine.fieldpaths import format_path, parse_path
 from kubedial.engine.findings import FieldPath, Finding
+from kubedial.engine.loading.flag_edits import is_flag
 from kubedial.engine.loading.merging import VERSIONED_MERGE
 from kubedial.engine.release import Release
 from kubedial.engine.validation import check_fragment
 from kubedial.fleet.model import revisions
+from kubedial.fleet.model.profile_flags import check_profile_flags, read_flag_values
 from kubedial.fleet.model.windows import load_time_zone
 
 # A kubelet only ignores a misspelt field, but then no release would do what the profile says.
@@ -43,12 +44,15 @@ def check_releases(
     profile: KubeletProfile, revision: Revision, releases: Iterable[Release]
 ) -> dict[Release, list[Finding]]:
     """Return the revision's errors for each of these releases that it has content for."""
+    spec = profile.spec
+    flags = tuple(read_flag_values(spec))
     return {
         release: [
             _locate_in_config_map(finding, form)
-            for finding in _check_content(form.content, form.replace, release)
-            if finding.rule not in profile.spec.acknowledge
+            for finding in _check_content(form.content, flags, form.replace, release)
+            if finding.rule not in spec.acknowledge
         ]
+        + [each for each in check_profile_flags(spec, release) if each.severity == "error"]
         for release in releases
         if (form := revision.for_release(release)) and not check_size(revision)
     }
@@ -65,7 +69,9 @@ def check_size(revision: Revision) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _check_content(content: str, replace_mode: bool, release: Release) -> tuple[Finding, ...]:
+def _check_content(
+    content: str, flags: tuple[FieldPath, ...], replace_mode: bool, release: Release
+) -> tuple[Finding, ...]:
     errors = [
         Finding(
             rule=finding.rule,
@@ -74,7 +80,7 @@ def _check_content(content: str, replace_mode: bool, release: Release) -> tuple[
             fix=finding.fix,
             field=("spec", "config", *finding.field),
         )
-        for finding in check_fragment(json.loads(content), release)
+        for finding in check_fragment(revisions.read_config_of(content, flags), release)
         if finding.severity == "error" or finding.rule in _MISSPELT
     ]
     if replace_mode and release < VERSIONED_MERGE:
@@ -114,7 +120,10 @@ def _check_spec(profile: KubeletProfile, revision: Revision) -> Iterator[Finding
 
 def _check_unset(unset: Iterable[str], source: str, fields: list[FieldPath]) -> Iterator[Finding]:
     for index, field in enumerate(unset):
-        if clashes := revisions.find_overlaps(parse_path(field), fields):
+        if is_flag(path := parse_path(field)):
+            message = "spec.unset takes fields, and this is a flag"
+            yield _malformed(("unset", index), message, "List it under spec.flags.remove.")
+        elif clashes := revisions.find_overlaps(path, fields):
             message = f"{field} is unset, but the {source} sets {format_path(clashes[0])}"
             yield _malformed(("unset", index), message, "Remove one of the two.")
 

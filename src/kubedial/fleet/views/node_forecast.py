@@ -24,6 +24,7 @@ from kubedial.engine.change.policy import find_weakenings
 from kubedial.engine.change.review import Objection, Review, occupancy_objections
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.loading.flags import flag_value
 from kubedial.engine.schema import Needs
 from kubedial.errors import KubedialError
 from kubedial.fleet.model.evictions import FIXES, Hazard, find_hazards
@@ -34,6 +35,7 @@ from kubedial.fleet.rollout.drains import DRAIN_BLOCKED
 from kubedial.fleet.rollout.targets import RolloutTarget
 
 _NODE_BY_NODE = ("PodsAtRisk", "NoRoomForPods")
+_LABELS = ("--node-labels",)
 
 
 class Outcome(StrEnum):
@@ -125,6 +127,8 @@ class Forecaster:
         rules = add_implied_acknowledgements(acknowledged_by or {}, after)
         active = node.status.active
         key = (target.name, *before, None, *after, compute_kind(report), active, *rules.items())
+        if report.layers and any(_LABELS in read_values(each) for each in (*before, *after)):
+            key += (flag_value(report.layers.flags, *_LABELS),)  # A kind leaves its value out.
         try:
             if key not in self._shared:
                 self._shared[key] = _check_kind(target, report, before, after, active, rules)

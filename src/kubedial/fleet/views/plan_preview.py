@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from kubedial.api.meta import Model, ObjectMeta
 from kubedial.api.nodeconfig import DriftKind
 from kubedial.api.profile import UNDO, KubeletProfile, ProfileSpec
+from kubedial.engine.change.flag_checks import ONLY_AT_REGISTRATION
 from kubedial.engine.rules.ruinous import VALUE_RUINOUS
 from kubedial.engine.validation import check_fragment
 from kubedial.engine.words import format_list
 from kubedial.fleet.model.acknowledgements import collect_acknowledgements, find_unknown_rule_ids
 from kubedial.fleet.model.nodes import Fleet, FleetNode, duration
+from kubedial.fleet.model.profile_flags import check_profile_flags
 from kubedial.fleet.model.revisions import find_current_revision, list_releases
 from kubedial.fleet.rollout import problems
 from kubedial.fleet.rollout.assignability import check_assignable
@@ -345,6 +347,9 @@ def _list_risks(target: RolloutTarget, forecasts: _Forecasts) -> Iterator[str]:
             for finding in check_fragment(json.loads(form.content), release):
                 if finding.rule == VALUE_RUINOUS:
                     yield f"{finding.message}. {finding.fix} [{finding.rule}]"
+        for finding in check_profile_flags(target.profile.spec, release):
+            if finding.rule == ONLY_AT_REGISTRATION:
+                yield f"{finding.message}. {finding.fix} [{finding.rule}]"
     changes = (change for forecast in forecasts.values() for change in forecast.changes)
     if any(each.field == "serverTLSBootstrap" and each.after for each in changes):
         yield (

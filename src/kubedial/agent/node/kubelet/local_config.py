@@ -3,9 +3,12 @@
 import functools
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kubedial.agent.decide.state import compute_digest
 from kubedial.engine.change.difference import flatten_settings
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
+from kubedial.engine.effective import Effective
 from kubedial.engine.loading.flags import IDENTITY_FLAGS
 from kubedial.sources.facts import cgroup_version
 
@@ -19,6 +22,15 @@ _NODE_SPECIFIC = {
 
 @functools.lru_cache(maxsize=1)
 def digest_local_config(inputs: KubeletInputs) -> str:
-    settings = flatten_settings(inputs.loaded_with({}))
-    shared = {"/".join(path): value for path, value in settings if path[0] not in _NODE_SPECIFIC}
-    return compute_digest(shared, cgroup_version(Path("/sys/fs/cgroup")))
+    own = inputs.with_values({})
+    # A profile that removes a flag uncovers what the files say, so that sets nodes apart too.
+    flags = tuple(f"--{name}={value}" for name, value in own.config.flags.items())
+    uncovered = replace(own, layers=replace(own.layers, flags=flags, flag_lines=()))
+    shared, beneath = _select_shared(own.config), _select_shared(uncovered.config)
+    more = [beneath] if beneath != shared else []
+    return compute_digest(shared, cgroup_version(Path("/sys/fs/cgroup")), *more)
+
+
+def _select_shared(config: Effective) -> dict[str, object]:
+    settings = flatten_settings(config)
+    return {"/".join(path): value for path, value in settings if path[0] not in _NODE_SPECIFIC}
