@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 import time
 from collections.abc import Iterator
 
@@ -16,7 +17,7 @@ from kubedial.api.profile import RETRY, KubeletProfile, Reason
 from kubedial.fleet.model.revisions import build_revision
 from kubedial.kube.client import Client
 from kubedial.kube.errors import NotFoundError
-from sandbox import Node, Sandbox, product, wait_for
+from sandbox import Node, Sandbox, SandboxError, product, wait_for
 from sandbox.dns import start_dns
 from stress import background, schedule
 from stress.promises import KubeletEvent
@@ -37,6 +38,7 @@ ExecStartPre=/bin/sh /etc/log-kubelet-run.sh
 ExecStopPost=/bin/sh /etc/log-kubelet-run.sh
 """
 
+_READ_COMMAND = "cat /proc/$(systemctl show --value --property=MainPID kubelet)/cmdline"
 _LIST_ETC = r"find /etc -type f -exec sha256sum {} + -o -printf '%y  %p\n'"
 
 
@@ -90,9 +92,18 @@ class StressCluster:
         for line in self.read_from_disk(node, _RUN_LOG).split("\n")[skip:-1]:
             moment, what, drop_in = line.split(" ")
             if what == "start":
-                yield KubeletEvent(float(moment), yaml.safe_load(base64.b64decode(drop_in)) or {})
+                yield KubeletEvent(
+                    float(moment), _parse_drop_in(base64.b64decode(drop_in).decode())
+                )
             else:
                 yield KubeletEvent(float(moment), orderly=what == "success")
+
+    def read_kubelet_command(self, node: str) -> list[str]:
+        """Return the running kubelet's arguments, or none if there is no such process just now."""
+        with contextlib.suppress(SandboxError, OSError):
+            words = self.nodes[node].run("sh", "-c", _READ_COMMAND, timeout=5).stdout.split("\0")
+            return words[1:] if words[0].endswith("/kubelet") else []
+        return []
 
     def connect_as(self, node: str) -> Client:
         """Return a client that signs in with the node's own certificate."""
@@ -110,9 +121,12 @@ class StressCluster:
                 self.client.delete(PROFILE_OBJECTS, change.profile)
             return ""
         profile = schedule.PROFILES[change.profile]
+        edits = {name: value for name, value in change.config.items() if name.startswith("--")}
+        to_set = {name: value for name, value in edits.items() if value is not None}
         text = product.profile(
             change.profile,
-            change.config,
+            {name: value for name, value in change.config.items() if name not in edits},
+            flags={"set": to_set, "remove": sorted(edits.keys() - to_set.keys())},
             nodeSelector=None,
             nodeNames=profile.nodes,
             priority=profile.priority,
@@ -178,11 +192,20 @@ class StressCluster:
         wait_for(lambda: connections() > before, "the controller to connect")
 
 
+def _parse_drop_in(text: str) -> dict[str, object]:
+    """Return a drop-in's fields and flags, in the form of a change's config."""
+    removed = dict.fromkeys(f"--{name}" for name in re.findall("(?m)^# flag remove (.*)", text))
+    flags = removed | dict(re.findall("(?m)^# flag set (.*?)=(.*)", text))
+    return {**(yaml.safe_load(text) or {}), **flags}
+
+
 def _prepare_node(node: Node) -> None:
     node.write("/etc/log-kubelet-run.sh", _RUN_LOG_SCRIPT)
     node.write("/etc/systemd/system/kubelet.service.d/15-run-log.conf", _RUN_LOG_UNIT)
     fatal = f"{schedule.FATAL_FIELD}: {schedule.FATAL_VALUE}"
+    fatal += f"\n# flag set {schedule.FATAL_FLAG}={schedule.FATAL_FLAG_VALUE}"
     product.add_start_hook(node, fatal, "echo 'this machine will not have it'; exit 1")
     if node.name == schedule.FLAGGED_NODE:
-        node.write("/etc/default/kubelet", f"KUBELET_EXTRA_ARGS={schedule.FLAG}\n")
+        flags = f"{schedule.FLAG} {schedule.REMOVABLE_FLAG} {schedule.REMOVABLE_VALUE}"
+        node.write("/etc/default/kubelet", f"KUBELET_EXTRA_ARGS={flags}\n")
         node.run("systemctl", "restart", "kubelet")

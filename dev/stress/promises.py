@@ -16,8 +16,12 @@ from stress import background
 from stress.schedule import (
     FLAGGED_FIELD,
     FLAGGED_NODE,
+    GOOD_FLAG,
     MISSPELT_FIELD,
     PROFILES,
+    REMOVABLE_DEFAULT,
+    REMOVABLE_FIELD,
+    REMOVABLE_FLAG,
     RESPELT_FIELD,
     Change,
     Kind,
@@ -54,7 +58,7 @@ class KubeletEvent(NamedTuple):
     """It ended because systemd was asked to restart it, which only the agent does."""
 
 
-_BLAMELESS = (Kind.GOOD, Kind.NO_OP, Kind.MASKED)
+_BLAMELESS = (Kind.GOOD, Kind.NO_OP, Kind.MASKED, Kind.GOOD_FLAG, Kind.FLAG_REMOVAL)
 _HARMLESS_TO_PODS = (*_BLAMELESS, Kind.MISSPELT)
 _STOPPED = (NodeState.HELD, NodeState.ROLLING_BACK, NodeState.ROLLED_BACK, NodeState.INCONCLUSIVE)
 _BLAMING = (Reason.FAILED, Reason.ROLLING_BACK, Reason.INVALID_CONFIGURATION)
@@ -73,8 +77,10 @@ def _unusable_on(node: str) -> set[str]:
 
 
 def _effective(node: str, local: Config, layers: Iterable[Config]) -> Config:
-    without_effect = {RESPELT_FIELD, "apiVersion", "kind", *_unusable_on(node)}
+    without_effect = {RESPELT_FIELD, "apiVersion", "kind", REMOVABLE_FLAG, *_unusable_on(node)}
     values = {name: value for layer in layers for name, value in layer.items()}
+    if REMOVABLE_FLAG in values:
+        values.setdefault(REMOVABLE_FIELD, REMOVABLE_DEFAULT)
     return {**local, **{name: values[name] for name in values.keys() - without_effect}}
 
 
@@ -88,9 +94,21 @@ def untrue_claims(
     node: str, status: NodeConfigStatus, local: Config, configz: Config, revisions: Revisions
 ) -> Iterator[str]:
     layers = (change.config for change in _changes(status.active, revisions))
-    for difference in differences(_effective(node, local, layers), configz):
+    expected = _effective(node, local, layers)
+    fields = {name: value for name, value in expected.items() if not name.startswith("--")}
+    for difference in differences(fields, configz):
         active = status.active.name if status.active else "nothing"
         yield f"{node} says {status.state} with {active} active, but in /configz {difference}"
+
+
+def untrue_flags(
+    node: str, status: NodeConfigStatus, command: Sequence[str], revisions: Revisions
+) -> Iterator[str]:
+    """Yield a breach if the kubelet's command line differs from what the active revisions set."""
+    values = _effective(node, {}, (change.config for change in _changes(status.active, revisions)))
+    expected = [f"{GOOD_FLAG}={values[GOOD_FLAG]}"] if GOOD_FLAG in values else []
+    if (found := [word for word in command if word.startswith(GOOD_FLAG)]) != expected:
+        yield f"{node} says {status.state}, but its kubelet has {found}, not {expected}"
 
 
 def denied_claims(node: str, status: NodeConfigStatus) -> Iterator[str]:
@@ -102,7 +120,7 @@ def denied_claims(node: str, status: NodeConfigStatus) -> Iterator[str]:
 
 def bad_fallbacks(node: str, status: NodeConfigStatus, revisions: Revisions) -> Iterator[str]:
     for change in _changes(status.last_known_good, revisions):
-        if change.kind in (Kind.CRASHING, Kind.INVALID):
+        if change.kind in (Kind.CRASHING, Kind.FATAL_FLAG, Kind.INVALID):
             yield f"{node} takes {change.config} for last-known-good"
 
 

@@ -17,6 +17,13 @@ FLAG = "--registry-burst=7"
 FATAL_FIELD, FATAL_VALUE = "maxOpenFiles", 999_999
 """Valid for any kubelet, but the nodes' units are rigged to fail on it."""
 
+# A key with dashes is a flag, which None removes. The flagged node has this one too.
+REMOVABLE_FLAG, REMOVABLE_FIELD = "--registry-qps", "registryPullQPS"
+REMOVABLE_VALUE, REMOVABLE_DEFAULT = 3, 5
+GOOD_FLAG = "--housekeeping-interval"
+FATAL_FLAG, FATAL_FLAG_VALUE = "--maximum-dead-containers", "999999"
+"""The nodes' units are rigged to fail on this too."""
+
 MISSPELT_FIELD = "eventBurts"
 RESPELT_FIELD = "syncFrequency"
 _SPELLINGS_OF_ITS_DEFAULT = ("1m", "60s", "60000ms", "0h1m")
@@ -46,6 +53,9 @@ class Kind(StrEnum):
     HARMFUL = "pod-harming"
     MASKED = "masked"
     MISSPELT = "misspelt"
+    GOOD_FLAG = "good flag"
+    FATAL_FLAG = "crashing flag"
+    FLAG_REMOVAL = "flag removal"
     DELETION = "deletion"
 
 
@@ -107,7 +117,7 @@ def schedule(seed: int, seconds: float) -> list[Change | Fault]:
         change = _change(dice, now, serial, profile, kind, good.get(profile, {}))
         if change.kind is Kind.DELETION:
             del good[profile]
-        elif change.kind in (Kind.GOOD, Kind.NO_OP):
+        elif change.kind in (Kind.GOOD, Kind.NO_OP, Kind.GOOD_FLAG, Kind.FLAG_REMOVAL):
             good[profile] = change.config
         faults = dice.choice((0, 1, 1, 1, 2, 3))
         events += [change, *(_fault(dice, now, next(recoveries)) for _ in range(faults))]
@@ -162,6 +172,14 @@ def _change(
         case Kind.MISSPELT:
             config[MISSPELT_FIELD] = 100 + serial
             acknowledge = dice.choice([(), ("field-unknown",)])
+        case Kind.GOOD_FLAG:
+            config = good | {GOOD_FLAG: f"{10_000 + serial}ms"}
+        case Kind.FATAL_FLAG:
+            config = good | {FATAL_FLAG: FATAL_FLAG_VALUE}
+        case Kind.FLAG_REMOVAL:
+            # With the field, the flagged node's value only moves, which needs no restart there.
+            moved = dice.choice([{}, {REMOVABLE_FIELD: REMOVABLE_VALUE}])
+            config = good | {REMOVABLE_FLAG: None} | moved
         case Kind.DELETION:
             config = {}
     return Change(at, profile, kind, config, acknowledge, dice.choice((1, 2, 2)))

@@ -207,7 +207,8 @@ class _NodeWatcher:
 
     def _look_at_the_drop_in(self, seconds: float) -> None:
         """Check that no fatal drop-in stays, even in a partition or without a control plane."""
-        fatal = schedule.FATAL_FIELD in self._sandbox.read_from_disk(self._name, product.DROP_IN)
+        text = self._sandbox.read_from_disk(self._name, product.DROP_IN)
+        fatal = schedule.FATAL_FIELD in text or schedule.FATAL_FLAG in text
         helpless = self._record.has_outage(
             self._name, FaultKind.POWER_CUT, FaultKind.RUNTIME_OUTAGE
         )
@@ -227,10 +228,12 @@ class _NodeWatcher:
         self._down = self._down.after(seconds, wrong=None if excused else down)
         breach = f"{name} has not worked for {_TO_BE_READY} s in which nothing was wrong around it"
         record.check(Promise.NODE, [breach] if self._down.expired else [])
+        command = self._sandbox.read_kubelet_command(name)
         if isinstance(configz, ConfigzFailure) or client.get(NODE_CONFIGS, name) != config:
             return
         local, status = self._sandbox.local[name], config.status
         untrue = list(promises.untrue_claims(name, status, local, configz, record.revisions))
+        untrue += promises.untrue_flags(name, status, command, record.revisions) if command else ()
         self._untrue = self._untrue.after(seconds, wrong=bool(untrue))
         # Any other state can end on the node a little before the API hears of it.
         final = status.state == NodeState.PROMOTED and _is_current(config)

@@ -29,6 +29,8 @@ REVISIONS = {
     ("left", "crash"): Change(0, "left", Kind.CRASHING, {"maxOpenFiles": 999_999}),
     ("left", "masked"): Change(0, "left", Kind.MASKED, {"registryBurst": 3}),
     ("left", "typo"): Change(0, "left", Kind.MISSPELT, {"eventBurts": 3}),
+    ("left", "flag"): Change(0, "left", Kind.GOOD_FLAG, {"--housekeeping-interval": "11s"}),
+    ("left", "removal"): Change(0, "left", Kind.FLAG_REMOVAL, {"--registry-qps": None}),
 }
 
 
@@ -73,6 +75,18 @@ def test_a_claim_is_true_only_if_all_of_configz_agrees():
     assert "maxPods is 5, not absent" in untrue("n1", [], maxPods=5)[0]
     assert not untrue("n2", ["left@masked"])
     assert untrue("n1", ["left@masked"])
+    assert not untrue("n1", ["left@flag"])
+    assert not untrue("n2", ["left@removal"], registryPullQPS=5)
+    assert untrue("n2", ["left@removal"], registryPullQPS=3)
+
+
+def test_a_claim_is_true_only_if_the_command_line_agrees():
+    def untrue(name, *command):
+        return any(promises.untrue_flags("n1", status("Promoted", name), command, REVISIONS))
+
+    assert not untrue("left@flag", "--v=2", "--housekeeping-interval=11s")
+    assert untrue("left@flag", "--v=2")
+    assert untrue("left@good", "--housekeeping-interval=11s")
 
 
 @pytest.mark.parametrize("confirmed", ["True", "Unknown", "False"])
