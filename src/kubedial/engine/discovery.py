@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -47,6 +47,8 @@ class Discovery(NamedTuple):
     """What tells it from the file's other configurations, such as the name of a node group."""
     release: Release | None = None
     """The kubelet release that the file asks for."""
+    notes: Sequence[str] = ()
+    """What was not checked, although nothing is wrong with it."""
 
 
 def discover(file: File) -> list[Discovery]:
@@ -93,7 +95,9 @@ def _read_formats(file: File) -> tuple[list[Document], list[Discovery], Collecti
     else:
         claims = reading.claim_documents(documents)
     found = [
-        Discovery(reading.to_config(file, each), name=each.name, release=each.release)
+        Discovery(
+            reading.to_config(file, each), name=each.name, release=each.release, notes=each.notes
+        )
         for each in reading.read_claims(claims)
     ]
     return documents, found, {id(root) for _, roots in claims for root in roots}

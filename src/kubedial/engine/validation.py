@@ -93,7 +93,7 @@ def _check_overlay(config: ConfigView, file: FoundConfig) -> list[Finding]:
     of_base = check(load_best_effort(Layers(config=base), config.release))
     known = {(each.rule, each.message) for each in of_base if each.severity == "warning"}
     judged = [
-        platforms.judge_over_base(_to_finding(config, problem), problem, config, overlay.platform)
+        platforms.judge_over_base(_to_finding(config, problem), problem, config, overlay)
         for problem in _find_definite_problems(config)
         if (problem.rule, problem.message) not in known or not overlay.platform.base
     ]

@@ -212,6 +212,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
     def _build_input(self, found: Discovery, shared: Layers, alone: bool) -> Input:
         file = found.file
         argument = "-" if file.path == _STDIN else file.path
+        print_note(*found.notes)
         if self.for_kubelet:
             _note_if_unusable(found, shlex.quote(argument), bool(shared.patches))
         layers = replace(shared, config=file)

@@ -30,7 +30,11 @@ class Settings(NamedTuple):
     spellings: Mapping[str, str] = {}
     """The platform's name for each field or flag that it calls otherwise."""
     base_values: Mapping[FieldPath, Any] = {}
-    """What the platform derives from other parts of the file."""
+    """What the platform derives from other parts of the file. None unsets a field or a flag."""
+    unknown: Sequence[FieldPath] = ()
+    """The fields that the file sets to something that cannot be known here."""
+    notes: Sequence[str] = ()
+    """What was not checked, although nothing is wrong with it."""
 
     @property
     def is_empty(self) -> bool:
@@ -56,7 +60,7 @@ class Format(NamedTuple):
     read: Callable[[Roots], Iterable[Settings]]
     """Yields each independent configuration in the format's documents. Raises DocumentError."""
     claim: Callable[[Roots], Roots] = lambda _: []
-    """Returns those of a file's YAML or JSON documents that are in this format."""
+    """Returns those of a file's YAML or JSON documents, or of their parts, that are in it."""
     parse: Callable[[str, str], Roots | None] | None = None
     """Given a path and a text, returns its documents if it is in a syntax of this format's own."""
     write: Callable[[Export], dict[str, Any] | str] | None = None

@@ -1,7 +1,8 @@
 """Helpers with which formats take values and flags out of documents, and keep their positions."""
 
+import contextlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from kubedial.engine.documents import DocumentError, DocumentNode, embedded
 from kubedial.engine.findings import FieldPath, Finding, Origin
@@ -99,6 +100,29 @@ def check_keys(node: DocumentNode | None, known: Collection[str], owner: str) ->
         fix = f"Did you mean {near}? Otherwise remove it." if near else "Remove it."
         message = f"{owner} has no setting {key[:80]}"
         yield Finding.warning("platform-key-unknown", message, fix, member.origin)
+
+
+def find_nested(
+    node: DocumentNode, is_wanted: Callable[[DocumentNode], bool], marker: str
+) -> Iterator[DocumentNode]:
+    """Yield the outermost wanted nodes. A string that has `marker` is searched as YAML."""
+    if is_wanted(node):
+        yield node
+        return
+    children = [*items(node), *(each for key, each in members(node).items() if key != "metadata")]
+    if isinstance(node.value, str) and marker in node.value and "\n" in node.value:
+        with contextlib.suppress(DocumentError):  # It may as well be a script, or prose.
+            children = [root for root in read_embedded(node) if not isinstance(root.value, str)]
+    for child in children:
+        yield from find_nested(child, is_wanted, marker)
+
+
+def refused(message: str, fix: str, node: DocumentNode) -> Finding:
+    return Finding.error("platform-refuses", message, fix, node.origin)
+
+
+def ignored(message: str, fix: str, node: DocumentNode) -> Finding:
+    return Finding.warning("platform-ignores", message, fix, node.origin)
 
 
 def read_embedded(string: DocumentNode) -> list[DocumentNode]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kubedial.engine.documents import DocumentNode, read_text
 from kubedial.engine.documents.tree import Document, Duplicate
 from kubedial.engine.findings import FieldPath, Finding
+from kubedial.engine.formats.expressions import leave_out_expressions
 from kubedial.engine.formats.model import Format, Roots, Settings
 from kubedial.engine.formats.nodes import items, members
 from kubedial.engine.formats.table import FORMATS
@@ -38,7 +39,7 @@ def claim_documents(documents: list[Document]) -> list[Claim]:
 
 def read_claims(claims: list[Claim]) -> list[Settings]:
     """Return the configurations that set something or have a fault, or else one that warns."""
-    every = [settings for each, roots in claims for settings in each.read(roots)]
+    every = [leave_out_expressions(one) for each, roots in claims for one in each.read(roots)]
     found = [settings for settings in every if settings.findings or not settings.is_empty]
     return found if found or not claims else [_describe_absence(claims[0], every)]
 
@@ -52,7 +53,11 @@ def to_config(file: File, settings: Settings) -> FoundConfig:
         document=Document(root, tuple(_find_duplicates(root, ()))),
         findings=tuple(settings.findings),
         overlay=Overlay(
-            settings.platform, tuple(settings.flags), settings.spellings, settings.base_values
+            settings.platform,
+            tuple(settings.flags),
+            settings.spellings,
+            settings.base_values,
+            settings.unknown,
         ),
     )
 
@@ -62,9 +67,12 @@ def _describe_absence(claim: Claim, empty: list[Settings]) -> Settings:
     at = roots[0].origin
     message = f"this {claimed.title} has no kubelet settings, so nothing was checked"
     fix = "If it should have some, check the spelling and indentation of their section."
+    if notes := [note for each in empty for note in each.notes]:
+        message = f"this {claimed.title} has no kubelet settings that could be checked"
+        fix = "Check the file that it is turned into."
     settings = empty[0] if empty else Settings(Platform(claimed.name, is_base_complete=False), at)
     return settings._replace(
-        name="", findings=[Finding.warning("settings-absent", message, fix, at)]
+        name="", notes=notes, findings=[Finding.warning("settings-absent", message, fix, at)]
     )
 
 

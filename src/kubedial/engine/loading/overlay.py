@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from kubedial.engine import tables
 from kubedial.engine.documents import DocumentNode
-from kubedial.engine.fieldpaths import parse_path
+from kubedial.engine.fieldpaths import format_path, parse_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.loading.decoding import Dialect, decode
@@ -34,6 +34,10 @@ class Platform(NamedTuple):
     """If false, the platform may also set what its table does not list."""
     unset_advice: str = ""
     """How to get rid of a value of the base."""
+    is_strict: bool = False
+    """Whether it refuses a field that does not exist, which the kubelet would only ignore."""
+    expression: str = ""
+    """A pattern for the template expressions that it fills in before the kubelet starts."""
 
     @property
     def origin(self) -> Origin:
@@ -58,7 +62,9 @@ class Overlay(NamedTuple):
     spellings: Mapping[str, str] = {}
     """The platform's name for each field or flag that it calls otherwise."""
     base_values: Mapping[FieldPath, Any] = {}
-    """What the platform derives from other parts of the file."""
+    """What the platform derives from other parts of the file. None unsets a field or a flag."""
+    unknown: Sequence[FieldPath] = ()
+    """The fields that the file sets to something that cannot be known here."""
 
     def add_flags(self, layers: Layers) -> Layers:
         """Return the layers with these flags before their own."""
@@ -69,21 +75,29 @@ class Overlay(NamedTuple):
         )
 
     def list_base_flags(self, release: Release) -> tuple[str, ...]:
-        rows = _read_base(self.platform, release)
-        return tuple(f"{path[0]}={value}" for path, value, _ in rows if path[0].startswith("--"))
+        base = {path: value for path, value, _ in read_base(self.platform, release)}
+        values = {**base, **self.base_values}.items()
+        return tuple(f"{p[0]}={v}" for p, v in values if p[0].startswith("--") and v is not None)
 
     def decode(self, config: DocumentNode, schema: Schema) -> tuple[Draft, list[Finding]]:
         """Return the --config file that the platform writes, and what is wrong with `config`."""
         platform, draft = self.platform, Draft()
         replaced = config.value if platform.merge == "replace" else ()
         derived = [(path, value, platform.origin) for path, value in self.base_values.items()]
-        for path, value, origin in (*_read_base(platform, schema.release), *derived):
+        for path, value, origin in (*read_base(platform, schema.release), *derived):
             if not path[0].startswith("--") and path[0] not in replaced:
                 node = DocumentNode.from_plain(value, origin).nest_under(path)
                 decode(node, draft, schema, Dialect(merge_patch=True))
         if platform.merge == "drop-in":
             return draft, []
-        return draft, decode(config, draft, schema, Dialect(merge_patch=True))
+        findings = decode(config, draft, schema, Dialect(merge_patch=True))
+        return draft, list(map(self._refuse_unknown, findings)) if platform.is_strict else findings
+
+    def _refuse_unknown(self, finding: Finding) -> Finding:
+        if finding.rule not in ("field-unknown", "field-wrong-case"):
+            return finding
+        message = f"{format_path(finding.field)} is not a field, so {self.platform.name} refuses it"
+        return replace(finding, rule="platform-refuses", severity="error", message=message)
 
     def respell(self, finding: Finding) -> Finding:
         """Return the finding with the platform's names for fields and flags."""
@@ -101,7 +115,8 @@ class Overlay(NamedTuple):
 
 
 @functools.cache
-def _read_base(platform: Platform, release: Release) -> list[tuple[FieldPath, Any, Origin]]:
+def read_base(platform: Platform, release: Release) -> list[tuple[FieldPath, Any, Origin]]:
+    """Return the rows of the platform's table that hold for the release."""
     rows = tables.rows(f"platforms/{platform.base}", 3) if platform.base else ()
     return [
         (

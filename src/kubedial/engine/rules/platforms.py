@@ -1,26 +1,28 @@
 """Adjusts the rules' findings for settings that a platform lays over a base of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from kubedial.engine.fieldpaths import format_path, parse_path
-from kubedial.engine.findings import Finding, Origin
-from kubedial.engine.loading.overlay import Platform
+from kubedial.engine.findings import FieldPath, Finding, Origin
+from kubedial.engine.loading.overlay import Overlay, Platform
 from kubedial.engine.rules.config_view import ConfigView, Violation
 from kubedial.engine.rules.wording import join_words
 
 
 def judge_over_base(
-    finding: Finding, violation: Violation, config: ConfigView, platform: Platform
+    finding: Finding, violation: Violation, config: ConfigView, overlay: Overlay
 ) -> Finding | None:
     """Return the finding with the base's part in it, or None if it is only a guess.
 
     An error that depends on a value that we do not know becomes a warning.
     """
+    platform = overlay.platform
     inherited = {name: _find_origins(config, name) for name in violation.fields}
     inherited = {name: origins for name, origins in inherited.items() if not config.setting(name)}
     unknown = [name for name, origins in inherited.items() if _is_unknown(origins, platform)]
+    unknown += [n for n in violation.fields if n not in unknown and _overlaps(n, overlay.unknown)]
     if unknown and finding.severity != "error":
         return None
     if unknown:
@@ -49,6 +51,11 @@ def find_masked_values(config: ConfigView, platform: Platform) -> Iterator[Findi
 def _find_origins(config: ConfigView, name: str) -> set[Origin]:
     path, history = parse_path(name), config.effective.history
     return {settings[-1].origin for key, settings in history.items() if key[: len(path)] == path}
+
+
+def _overlaps(name: str, paths: Sequence[FieldPath]) -> bool:
+    field = parse_path(name)
+    return any(path[: len(field)] == field[: len(path)] for path in paths)
 
 
 def _is_unknown(origins: set[Origin], platform: Platform) -> bool:
