@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bundle image demo sandbox sandbox-down test test-tasks test-quick lint docs bench stress sweep
+.PHONY: bundle image demo sandbox sandbox-down test test-extended test-quick lint docs bench stress sweep
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m sandbox.demo
@@ -16,11 +16,10 @@ sandbox-down: $(INSTALLED)
 # Tests on real nodes mostly wait, so more of them run at once than there are cores. GOGC trades
 # memory for the CPU time of their control planes.
 test: lint
-	GOGC=300 $(BIN)/pytest --numprocesses=6 --dist=loadfile --no-loadscope-reorder -m 'not task_page'
+	GOGC=300 $(BIN)/pytest --numprocesses=6 --dist=loadfile --no-loadscope-reorder -m 'not extended'
 
-# Each task page takes a cluster of its own, for which `make test` has no time.
-test-tasks: $(INSTALLED)
-	$(BIN)/pytest -m task_page tests/real
+test-extended: $(INSTALLED)
+	GOGC=300 $(BIN)/pytest --numprocesses=3 --dist=loadfile -m extended
 
 # This takes about a minute, needs no root, and downloads nothing.
 test-quick: lint

@@ -16,7 +16,7 @@ from sandbox.waiting import wait_for
 from tests.controller.harness import Installation
 from tests.docs import manual
 
-pytestmark = [pytest.mark.real, pytest.mark.task_page]
+pytestmark = [pytest.mark.real, pytest.mark.extended]
 
 NAMES = ("n1", "n2")
 TASKS = manual.ROOT / "docs/tasks"
