@@ -67,6 +67,8 @@ class Format(NamedTuple):
     """Returns a document or a text with whatever the platform can take of the settings."""
     file_name: str = ""
     """The name of the file that `export` writes."""
+    usage: str = ""
+    """What to do with that file, if that is not obvious."""
 
 
 def by_kind(group: str, *kinds: str) -> Callable[[Roots], Roots]:

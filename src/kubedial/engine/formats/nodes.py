@@ -92,14 +92,43 @@ def read_release(node: DocumentNode | None) -> Release | None:
     return Release(int(match[1]), int(match[2])) if match else None
 
 
-def check_keys(node: DocumentNode | None, known: Collection[str], owner: str) -> Iterator[Finding]:
-    """Yield a warning for each key of a mapping that `owner` does not have."""
+def without(node: DocumentNode | None, keys: Collection[str]) -> DocumentNode | None:
+    """Return a mapping without these keys."""
+    kept = {key: member for key, member in members(node).items() if key not in keys}
+    return node and DocumentNode(kept, node.origin)
+
+
+def check_keys(
+    node: DocumentNode | None,
+    known: Collection[str],
+    owner: str,
+    *,
+    is_strict: bool = False,
+    renamed: Mapping[str, str] | None = None,
+) -> Iterator[Finding]:
+    """Yield a warning for each key of a mapping that `owner` does not have, or else an error.
+
+    `renamed` gives the owner's key for a name that the kubelet has.
+    """
     unknown = [(key, member) for key, member in members(node).items() if key not in known]
     for count, (key, member) in enumerate(unknown):
-        near = find_nearest(key, known) if count < MAX_SUGGESTIONS else None
+        near = (renamed or {}).get(key)
+        near = near or (find_nearest(key, known) if count < MAX_SUGGESTIONS else None)
         fix = f"Did you mean {near}? Otherwise remove it." if near else "Remove it."
         message = f"{owner} has no setting {key[:80]}"
-        yield Finding.warning("platform-key-unknown", message, fix, member.origin)
+        if is_strict:
+            yield refused(f"{message}, and refuses the file", fix, member)
+        else:
+            yield Finding.warning("platform-key-unknown", message, fix, member.origin)
+
+
+def find_mappings(root: DocumentNode, key: str) -> Iterator[tuple[DocumentNode, DocumentNode]]:
+    """Yield each mapping that stands under `key`, at any depth, after the mapping that holds it."""
+    for child in (*items(root), *members(root).values()):
+        if child is root.find(key) and isinstance(child.value, dict):
+            yield root, child
+        else:
+            yield from find_mappings(child, key)
 
 
 def find_nested(
@@ -117,12 +146,12 @@ def find_nested(
         yield from find_nested(child, is_wanted, marker)
 
 
-def refused(message: str, fix: str, node: DocumentNode) -> Finding:
-    return Finding.error("platform-refuses", message, fix, node.origin)
+def refused(message: str, fix: str, node: DocumentNode, field: FieldPath = ()) -> Finding:
+    return Finding.error("platform-refuses", message, fix, node.origin, field)
 
 
-def ignored(message: str, fix: str, node: DocumentNode) -> Finding:
-    return Finding.warning("platform-ignores", message, fix, node.origin)
+def ignored(message: str, fix: str, node: DocumentNode, field: FieldPath = ()) -> Finding:
+    return Finding.warning("platform-ignores", message, fix, node.origin, field)
 
 
 def read_embedded(string: DocumentNode) -> list[DocumentNode]:

@@ -53,6 +53,12 @@ class Platform(NamedTuple):
         return Origin("default", f"of {self.name}, as a flag")
 
 
+class Example(NamedTuple):
+    """A value of the base that stands in for one that each node works out."""
+
+    value: Any
+
+
 class Overlay(NamedTuple):
     """What a platform's file says besides the values of fields."""
 
@@ -83,7 +89,12 @@ class Overlay(NamedTuple):
         """Return the --config file that the platform writes, and what is wrong with `config`."""
         platform, draft = self.platform, Draft()
         replaced = config.value if platform.merge == "replace" else ()
-        derived = [(path, value, platform.origin) for path, value in self.base_values.items()]
+        derived = [
+            (path, value.value, platform.example_origin)
+            if isinstance(value, Example)
+            else (path, value, platform.origin)
+            for path, value in self.base_values.items()
+        ]
         for path, value, origin in (*read_base(platform, schema.release), *derived):
             if not path[0].startswith("--") and path[0] not in replaced:
                 node = DocumentNode.from_plain(value, origin).nest_under(path)
