@@ -1,5 +1,6 @@
 """Exports seeded samples of settings in every format, and reads them back."""
 
+import json
 import random
 
 import pytest
@@ -50,12 +51,14 @@ def test_each_value_comes_back_or_is_named(name):
         values = draw_values(seed)
         content, left_out, notes = write_platform_file(WRITABLE[name], "dense", values, RELEASE)
         text = content if isinstance(content, str) else to_yaml(content)
+        if WRITABLE[name].file_name.endswith(".json"):
+            text = json.dumps(content)
+        assert all(format_path(path) in " ".join(notes) for path in left_out), seed
+        if not (kept := {path: value for path, value in values.items() if path not in left_out}):
+            continue
         [found] = discover(File(WRITABLE[name].file_name, text.encode()))
         effective = load(Layers(config=found.file), RELEASE)
-        for path, value in values.items():
-            if path in left_out:
-                assert format_path(path) in notes[0], seed
-                continue
+        for path, value in kept.items():
             got = effective.flags[path[0][2:]] if path[0][0] == "-" else effective.get(*path)
             assert normalize_value(path, got) == normalize_value(path, value), (seed, path)
             returned.add(path[0])

@@ -99,7 +99,7 @@ def _export_for_platform(
 ) -> None:
     values, notes = export.drop_secrets(source.values, with_secrets=bool(directory))
     written = write_platform_file(form, source.name, values, source.effective.release)
-    print_note(*source.notes, *notes, *written.notes)
+    print_note(*source.notes, *notes, *written.notes, *filter(None, [form.usage]))
     output = "json" if form.file_name.endswith(".json") else output
     if directory:
         _write(directory, {form.file_name: written.content}, output, force)
