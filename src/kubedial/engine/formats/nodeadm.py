@@ -11,7 +11,7 @@ from typing import Any
 
 from kubedial.engine.documents import DocumentNode
 from kubedial.engine.findings import FieldPath, Finding
-from kubedial.engine.formats import nodes, user_data
+from kubedial.engine.formats import eks_bootstrap, nodes, user_data
 from kubedial.engine.formats.model import Export, Format, Roots, Settings, by_kind
 from kubedial.engine.loading.env_files import Word, parse_assignments, split_words
 from kubedial.engine.loading.overlay import Platform
@@ -37,14 +37,20 @@ _claim = by_kind(_GROUP, _HEADER["kind"])
 
 
 def read_user_data(string: DocumentNode) -> Settings:
-    """Return the settings of the NodeConfigs in user data. Raise if it is malformed."""
+    """Return the settings in user data, of NodeConfigs or a script. Raise if it is malformed."""
     string = user_data.unpack(string)
+    if eks_bootstrap.is_script(string.value):
+        return eks_bootstrap.read_script(string)
     if not user_data.is_multipart(string.value):
         is_bare = _GROUP in string.value and not string.value.startswith("#!")
         return merge_node_configs(_claim(nodes.read_embedded(string)) if is_bare else [], string)
     roots: Roots = []
     findings: list[Finding] = []
-    for media_type, body in user_data.split_parts(string):
+    parts = user_data.split_parts(string)
+    scripts = [body for _, body in parts if eks_bootstrap.is_script(body.value)]
+    if scripts and all(media_type != _MEDIA_TYPE for media_type, _ in parts):
+        return eks_bootstrap.read_script(scripts[-1])
+    for media_type, body in parts:
         if media_type == _MEDIA_TYPE:
             documents = nodes.read_embedded(body)
             roots += documents[:1]
@@ -52,7 +58,7 @@ def read_user_data(string: DocumentNode) -> Settings:
         elif _HEADER["apiVersion"] in body.value and not body.value.lstrip().startswith("#"):
             message = f"nodeadm ignores this NodeConfig, because its part is of type {media_type}"
             fix = f"Give the part the header Content-Type: {_MEDIA_TYPE}"
-            findings.append(Finding.warning("platform-ignores", message, fix, body.origin))
+            findings.append(nodes.ignored(message, fix, body))
     settings = merge_node_configs(roots, string)
     return settings._replace(findings=[*findings, *settings.findings])
 
@@ -83,7 +89,8 @@ def _parse(path: str, text: str) -> Roots | None:
     whole = user_data.as_string(path, text)
     unpacked = user_data.unpack(whole)
     is_packed = unpacked is not whole and _GROUP in unpacked.value
-    return [whole] if is_packed or user_data.is_multipart(unpacked.value) else None
+    is_script = eks_bootstrap.is_script(unpacked.value)
+    return [whole] if is_packed or is_script or user_data.is_multipart(unpacked.value) else None
 
 
 def _read_flags(kubelet: DocumentNode) -> Iterator[Word]:
@@ -113,11 +120,11 @@ def _check_part(documents: Roots, body: DocumentNode) -> Iterator[Finding]:
     if not documents or any(documents[0].get(key) != value for key, value in _HEADER.items()):
         message = "nodeadm stops, because this part is not a NodeConfig"
         fix = f"Start it with `apiVersion: {_HEADER['apiVersion']}` and `kind: NodeConfig`."
-        yield Finding.error("platform-refuses", message, fix, body.origin)
+        yield nodes.refused(message, fix, body)
     for ignored in documents[1:2]:
         message = "nodeadm reads only the first document of a part, and ignores this one"
         fix = "Give each NodeConfig a part of its own."
-        yield Finding.warning("platform-ignores", message, fix, ignored.origin)
+        yield nodes.ignored(message, fix, ignored)
 
 
 def _derive_dns(root: DocumentNode) -> Iterator[tuple[FieldPath, Any]]:
