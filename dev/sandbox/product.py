@@ -164,6 +164,12 @@ def read_kubelet_run(node: Node) -> str:
     return node.run("systemctl", "show", "--value", "--property=InvocationID", "kubelet").stdout
 
 
+def read_kubelet_command(node: Node) -> list[str]:
+    """Return the program and the arguments of the running kubelet."""
+    command = "cat /proc/$(systemctl show --value --property=MainPID kubelet)/cmdline"
+    return node.run("sh", "-c", command).stdout.split("\0")[:-1]
+
+
 def list_containers(cluster: Sandbox) -> dict[str, list[str]]:
     """Return each pod's phase and container IDs, which change if the pod is disturbed."""
     pods = json.loads(cluster.kubectl("get", "pods", "--output=json"))["items"]

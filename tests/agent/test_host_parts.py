@@ -6,10 +6,9 @@ import subprocess
 import pytest
 
 from kubedial.agent.node.grpc import Message, encode_field
-from kubedial.agent.node.units import config_dir_flag, fallback, templates
+from kubedial.agent.node.units import fallback, templates
 from kubedial.agent.node.units.crash_log import find_crash_message
 from kubedial.agent.node.units.kubelet_service import get_phase
-from kubedial.engine.loading.env_files import parse_assignments
 from kubedial.sources.units import Unit
 
 HEAD = "0102 03:04:05.678901     123 file.go:72]"
@@ -121,13 +120,6 @@ def test_the_next_command_line_is_expanded_as_systemd_would(tmp_path):
     assert shown.command(running=("--x=a b",)) == ("/bin/kubelet", words)
 
 
-def test_a_plain_unit_keeps_its_last_command_whole():
-    first = "[Service]\nExecStart=/old\n"
-    second = '[Service]\nExecStart=\nExecStart=/bin/kubelet \\\n# no\n  --a="b c" \\\n  $MORE\n'
-    line = templates.render_kubelet_drop_in([first, second]).splitlines()[-1]
-    assert " ".join(line.split()) == 'ExecStart=/bin/kubelet --a="b c" $MORE $KUBEDIAL_ARGS'
-
-
 def test_a_path_stays_one_word_in_a_unit():
     text = templates.render_agent_unit(
         '/opt/50% "off"\n[x]/python', ["--a=$b c"], ["/usr/a b", "/etc/c"]
@@ -135,12 +127,6 @@ def test_a_path_stays_one_word_in_a_unit():
     assert 'ExecStart="/opt/50%% \\x22off\\x22\\x0a[x]/python" -P -m kubedial agent run ' in text
     assert ' "--a=$$b c"\n' in text
     assert re.findall("ReadWritePaths=.*", text) == ['ReadWritePaths="-/usr/a b"']
-
-
-def test_the_flag_file_keeps_what_the_variable_held():
-    value = r"""--config="/a b/$c" --x=\d`e"""
-    text = templates.render_flag_file("ARGS", value)
-    assert dict(parse_assignments(text)) == {"ARGS": f"{value} {templates.FLAG}"}
 
 
 def test_a_protocol_buffer_is_read_by_field_number():
@@ -153,48 +139,3 @@ def test_a_protocol_buffer_is_read_by_field_number():
 
 def test_a_request_is_encoded_by_field_number():
     assert encode_field(1, encode_field(2, encode_field(1, 1))) == b"\x0a\x04\x12\x02\x08\x01"
-
-
-@pytest.fixture
-def kubeadm_unit(tmp_path, monkeypatch):
-    """A unit that reads the flag file, with the drop-in directory at `tmp_path`."""
-    file = tmp_path / ".kubedial-flag"
-    for name, value in (("FILE", file), ("FLAG_FILE", str(file)), ("DIRECTORY", tmp_path)):
-        monkeypatch.setattr(config_dir_flag, name, value)
-    return unit(
-        ExecStart="{ path=/bin/kubelet ; argv[]=kubelet $KUBELET_CONFIG_ARGS ; ignore_errors=no }",
-        Environment="KUBELET_CONFIG_ARGS=--config=/c",
-        EnvironmentFiles=f"{file} (ignore_errors=yes)",
-    )
-
-
-@pytest.mark.parametrize(
-    ("permanent", "other_drop_in", "stays"),
-    [(False, False, False), (True, False, True), (False, True, True)],
-)
-def test_the_flag_goes_with_our_drop_in_unless_it_is_permanent_or_others_need_it(
-    kubeadm_unit, tmp_path, permanent, other_drop_in, stays
-):
-    if permanent:
-        config_dir_flag.write_file(kubeadm_unit, templates.KUBEADM_VARIABLE, permanent=True)
-    (tmp_path / "90-kubedial.conf").touch()
-    config_dir_flag.reconcile(kubeadm_unit)
-    assert kubeadm_unit.command().arguments == ("--config=/c", templates.FLAG)
-    if other_drop_in:
-        (tmp_path / "10-site.conf").touch()
-    (tmp_path / "90-kubedial.conf").unlink()
-    config_dir_flag.reconcile(kubeadm_unit)
-    assert config_dir_flag.is_passed(kubeadm_unit) == stays
-
-
-def test_a_unit_that_has_the_flag_from_the_first_release_gets_no_flag_file(kubeadm_unit, tmp_path):
-    earlier = unit(
-        ExecStart=kubeadm_unit["ExecStart"],
-        Environment=f'"KUBELET_CONFIG_ARGS=--config=/c {templates.FLAG}"',
-    )
-    (tmp_path / "90-kubedial.conf").touch()
-    config_dir_flag.reconcile(earlier)
-    assert (config_dir_flag.is_passed(earlier), config_dir_flag.FILE.exists()) == (True, False)
-    # An install that replaces that drop-in does not pass the flag twice.
-    config_dir_flag.write_file(earlier, templates.KUBEADM_VARIABLE, permanent=True)
-    assert kubeadm_unit.command().arguments == ("--config=/c", templates.FLAG)

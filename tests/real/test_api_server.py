@@ -157,15 +157,10 @@ def test_an_install_that_cannot_work_changes_nothing(cluster):
         check_refusal(node.run("kubedial", "agent", "install", check=False), 1, *words)
         assert sorted(node.run(*files).stdout.split()) == sorted(before.split())
 
-    node.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=7\n")
-    check_install_fails("not safe now", "maxPods (--max-pods)")
-    node.run("rm", "/etc/default/kubelet")
-
-    refuse = "[Service]\nExecStartPre=/bin/sh -c '! ls -d /etc/kubernetes/kubelet.conf.d'\n"
-    node.write(f"{units}/kubelet.service.d/20-picky.conf", refuse)
-    node.run("systemctl", "daemon-reload")
-    check_install_fails("did not come back", "has been undone")
-    assert cluster.configz("n1")["maxPods"] == 110
+    node.write(f"{units}/kubedial-agent.service.d/a.conf", "[Service]\nExecStartPre=/bin/false\n")
+    unit = node.run("systemctl", "cat", "kubelet").stdout
+    check_install_fails("the agent did not start", "It is not installed")
+    assert node.run("systemctl", "cat", "kubelet").stdout == unit
 
     node.swap_kubelet("1.29")
     check_install_fails("v1.29", "1.30 or later")

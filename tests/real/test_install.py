@@ -1,9 +1,11 @@
-"""Installing on each layout of a kubelet's unit, and uninstalling again."""
+"""Installing, what the wrapper does to the kubelet's command, and uninstalling again."""
 
 import json
 
 import pytest
 
+from kubedial.agent.node.units import wrapper
+from kubedial.api.meta import find_condition
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.profile import PROFILES
 from sandbox import IMAGE, Sandbox, product, wait_for
@@ -15,23 +17,29 @@ UNITS = "/etc/systemd/system"
 KUBEADM_UNIT = "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"
 OWN_FOLDER = "/usr/local/etc/kubelet.d"
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-NODES = ("own-dir", "plain", "rpm")
+NODES = ("own-dir", "rpm")
+WRAPPER, GENERATOR = str(wrapper.SCRIPT), str(wrapper.GENERATOR)
+FLAG = wrapper.CONFIG_DIR_FLAG
+RELOAD_AND_RESTART = ("sh", "-c", "systemctl daemon-reload; systemctl restart kubelet")
+OWN_FLAGS = "--kubeconfig /etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml"
+OWN_FLAGS += f" --config-dir {OWN_FOLDER} --max_pods 99"
+AWKWARD = """a "b" 'c' $HOME %n \\ * ; `d`"""
+DENSE = {"maxPods": 150}
+DENSE_FLAGS = {"remove": ["max-pods"], "set": {"storage-driver-table": AWKWARD}}
+FATAL_FLAGS = {"set": {"lock-file": "/proc/none/lock"}}
 ALL_AT_ONCE = {"soak": "0s", "maxUnavailable": len(NODES)}
 
 
 @shared_fixture
 def cluster():
     with Sandbox("test-install") as cluster:
-        own, plain, rpm = cluster.add_nodes(*NODES)
+        own, rpm = cluster.add_nodes(*NODES)
         own.write(f"{OWN_FOLDER}/10-site.conf", f"{HEADER}registryBurst: 12\n")
-        own.write("/etc/default/kubelet", f"KUBELET_EXTRA_ARGS=--config-dir {OWN_FOLDER}\n")
-        flags = "--kubeconfig /etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml"
-        command = f"[Service]\nExecStart=\nExecStart=/usr/bin/kubelet {flags}\n"
-        plain.write(f"{UNITS}/kubelet.service.d/override.conf", command)
+        set_command(own, "/usr/bin/kubelet")
         rpm.run("sed", "-i", "s,/etc/default/,/etc/sysconfig/,", KUBEADM_UNIT)
-        rpm.write("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS=--registry-burst=13\n")
+        rpm.write("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=98\n")
         for node in cluster.nodes:
-            node.run("sh", "-c", "systemctl daemon-reload; systemctl restart kubelet")
+            node.run(*RELOAD_AND_RESTART)
         cluster.run_pods(per_node=1)
         cluster.first = {node.name: appearance(cluster, node) for node in cluster.nodes}
         cluster.first_containers = product.list_containers(cluster)
@@ -53,20 +61,19 @@ def without_agents(cluster):
 def with_agents(cluster):
     for node in cluster.nodes:
         if not product.agent_pid(node):
-            product.install_agent(cluster, node, "--no-restart")
-
-
-@pytest.fixture
-def before_the_first_change(cluster, with_agents):
-    product.delete_profiles(cluster)
-    assert [node.name for node in filter(has_the_flag, cluster.nodes)] == ["own-dir"]
+            product.install_agent(cluster, node)
 
 
 @pytest.fixture
 def with_a_profile(cluster, with_agents):
-    profile = cluster.client.find(PROFILES, "dense")
-    if not profile or profile.spec.config != {"maxPods": 150}:
-        assert apply(cluster, {"maxPods": 150}, rollout=ALL_AT_ONCE).returncode == 0
+    if not product.has_profile(cluster, "dense"):
+        apply_dense(cluster)
+
+
+def set_command(node, program):
+    """Its name sorts after that of the generated drop-in, as an image's last word may."""
+    command = f"[Service]\nExecStart=\nExecStart={program} \\\n  {OWN_FLAGS}\n"
+    node.write(f"{UNITS}/kubelet.service.d/zzzz-image.conf", command)
 
 
 def appearance(cluster, node):
@@ -89,9 +96,14 @@ def runs(cluster):
     return {node.name: product.read_kubelet_run(node) for node in cluster.nodes}
 
 
-def has_the_flag(node):
-    command = "cat /proc/$(systemctl show --value --property=MainPID kubelet)/cmdline"
-    return "--config-dir" in node.run("sh", "-c", command).stdout
+def status(cluster, name):
+    return product.node_status(cluster.client, name)
+
+
+def wait_for_hold(cluster, name, reason):
+    """Return the message with which the node is held."""
+    wait_for(lambda: (e := status(cluster, name).error) and e.reason == reason, reason)
+    return status(cluster, name).error.message
 
 
 def reloads(node):
@@ -118,83 +130,48 @@ def apply(cluster, config, name="dense", **spec):
     return cluster.run("kubedial", "apply", "--yes", "-f-", input=text, check=False, timeout=180)
 
 
-@pytest.mark.usefixtures("without_agents")
-def test_a_dry_run_says_what_it_would_do_and_does_none_of_it(cluster):
-    node, before = cluster.node("rpm"), runs(cluster)
-    said = node.run("kubedial", "agent", "install", "--dry-run").stderr
-    assert f"would write {UNITS}/kubelet.service.d/zz-kubedial.conf" in said
-    assert "by a restart" in said
-    assert (appearance(cluster, node), runs(cluster)) == (cluster.first["rpm"], before)
+def apply_dense(cluster):
+    done = apply(cluster, DENSE, flags=DENSE_FLAGS, rollout=ALL_AT_ONCE)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def assign(cluster, name, config, **spec):
+    """Give one node a profile of the same name, and do not wait."""
+    text = product.profile(name, config, nodeSelector=None, nodeNames=[name], **spec)
+    cluster.kubectl("apply", "-f-", input=text)
+
+
+def wait_until_ready(cluster, profile):
+    def is_ready():
+        found = cluster.client.get(PROFILES, profile)
+        ready = find_condition(found.status.conditions, "Ready")
+        is_current = found.status.observed_generation == found.metadata.generation
+        return is_current and ready and ready.status == "True"
+
+    wait_for(is_ready, f"profile {profile} to be ready", 120)
 
 
 @pytest.mark.usefixtures("without_agents")
-def test_drop_ins_that_the_flag_would_bring_to_life_stop_an_install(cluster):
+def test_a_dry_run_and_a_refused_install_change_nothing(cluster):
     node, dormant = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d/old.conf"
+    said = node.run("kubedial", "agent", "install", "--dry-run").stderr
+    assert f"would write {WRAPPER} and {GENERATOR}, and reload systemd" in said
     node.write(dormant, f"{HEADER}maxPods: 1\n")
-    done = node.run("kubedial", "agent", "install", "--no-restart", check=False)
+    done = node.run("kubedial", "agent", "install", check=False)
     assert (done.returncode, dormant in done.stderr) == (1, True)
     node.run("rm", "-r", dormant.rpartition("/")[0])
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
 @pytest.mark.usefixtures("without_agents")
-def test_an_edit_that_systemd_has_not_read_stops_an_install(cluster):
+def test_an_edit_that_systemd_has_not_read_puts_the_reload_off(cluster):
     node, edit = cluster.node("rpm"), f"{UNITS}/kubelet.service.d/20-new.conf"
     for change in (f"mkdir -p $(dirname {edit}); echo > {edit}", f"echo >> {edit}", f"rm {edit}"):
         node.run("sh", "-c", change)
-        done = node.run("kubedial", "agent", "install", "--no-restart", check=False)
-        assert (done.returncode, edit in done.stderr) == (1, True)
+        said = node.run("kubedial", "agent", "install", "--dry-run").stderr
+        assert (edit in said, "and reload systemd" in said) == (True, False)
         node.run("systemctl", "daemon-reload")
     node.run("rmdir", edit.rpartition("/")[0])
-
-
-@pytest.mark.usefixtures("without_agents")
-def test_an_install_that_loses_its_terminal_is_undone(cluster):
-    node = cluster.node("rpm")
-    install = "env --default-signal=HUP kubedial agent install"  # The tests may run under nohup.
-    script = f"{install} 2>/tmp/said & until grep -qs restarting /tmp/said; do :; done"
-    done = node.run("sh", "-c", f"{script}; kill -HUP $!; wait $!", check=False)
-    assert (done.returncode, has_the_flag(node)) == (130, False)
-    assert appearance(cluster, node) == cluster.first["rpm"]
-
-
-@pytest.mark.usefixtures("without_agents")
-def test_uninstalling_leaves_a_folder_that_someone_else_has_named_since(cluster):
-    node, folder = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d"
-    node.run("kubedial", "agent", "install", "--no-restart")
-    theirs = node.read("/etc/sysconfig/kubelet")
-    node.write("/etc/sysconfig/kubelet", f"{theirs.strip()} --config-dir={folder}\n")
-    node.run("kubedial", "agent", "uninstall")
-    node.run("rmdir", folder)
-    node.write("/etc/sysconfig/kubelet", theirs)
-    assert appearance(cluster, node) == cluster.first["rpm"]
-
-
-@pytest.mark.usefixtures("without_agents")
-@pytest.mark.parametrize("name", ["plain", "rpm"])
-def test_the_flag_that_an_install_adds_at_once_stays_without_any_change(
-    cluster, without_agents, name
-):
-    node = cluster.node(name)
-    product.install_agent(cluster, node)
-    assert has_the_flag(node)
-    assert product.node_status(cluster.client, name).drift == ()
-    node.run("systemctl", "restart", "kubelet")
-    assert (cluster.configz(name), has_the_flag(node)) == (cluster.first[name][0], True)
-    node.run("kubedial", "agent", "uninstall")
-    node.run("systemctl", "restart", "kubelet")
-    assert (appearance(cluster, node), has_the_flag(node)) == (cluster.first[name], False)
-
-
-def test_a_kubelet_that_has_the_flag_needs_no_reload_to_install_upgrade_or_uninstall(cluster):
-    node = cluster.node("own-dir")
-    before = reloads(node)
-    node.run("kubedial", "agent", "install")
-    node.run("kubedial", "agent", "install", "--log-format=json")
-    assert "=json" in node.read(f"/proc/{product.agent_pid(node)}/cmdline")
-    node.run("kubedial", "agent", "uninstall")
-    assert "kubedial" not in node.run("systemctl", "list-units", "--all").stdout
-    assert (appearance(cluster, node), reloads(node)) == (cluster.first["own-dir"], before)
 
 
 @pytest.mark.usefixtures("without_agents")
@@ -204,18 +181,15 @@ def test_no_reload_is_made_while_a_container_could_lose_its_gpu(cluster):
     run_gpu_pod(cluster, "training", "rpm")
     before = reloads(node), runs(cluster)
     said = node.run("kubedial", "agent", "install").stderr
-    assert "drained or has booted" in said
     assert ("default/training (/dev/nvidia0)" in said, "default/driver" in said) == (True, False)
-    text = product.profile("early", {"maxPods": 130}, nodeSelector=None, nodeNames=["rpm"])
-    cluster.kubectl("apply", "-f-", input=text)
-    held = wait_for(lambda: product.node_status(cluster.client, "rpm").error, "a hold")
-    assert (held.reason, "default/training" in held.message) == ("DropInsUnavailable", True)
+    assign(cluster, "rpm", {"eventBurst": 130})
+    assert "default/training" in wait_for_hold(cluster, "rpm", "DropInsUnavailable")
     assert (reloads(node), runs(cluster)) == before
 
     cluster.kubectl("delete", "pod", "training")
-    cluster.kubectl("wait", "--for=condition=Ready", "kubeletprofile/early", "--timeout=90s")
-    assert cluster.configz("rpm")["maxPods"] == 130
-    cluster.kubectl("delete", "kubeletprofile", "early")
+    wait_until_ready(cluster, "rpm")
+    assert cluster.configz("rpm")["eventBurst"] == 130
+    product.delete_profiles(cluster)
 
     run_gpu_pod(cluster, "training", "rpm")
     before = reloads(node)
@@ -224,54 +198,53 @@ def test_no_reload_is_made_while_a_container_could_lose_its_gpu(cluster):
     said = cluster.run("kubedial", "uninstall", "--node=rpm", "--yes").stderr
     assert "systemd has not been reloaded" in said
     wait_for(lambda: product.find_traces(node) == cluster.first["rpm"][1], "the last files to go")
-    assert product.agent_pid(node) == 0
-    node.run("kubedial", "agent", "install")
-    assert "zz-kubedial.conf" in node.run("ls", f"{UNITS}/kubelet.service.d").stdout
-    assert reloads(node) == before
+    node.run("systemctl", "restart", "kubelet")
+    assert (cluster.configz("rpm"), reloads(node)) == (cluster.first["rpm"][0], before)
 
     cluster.kubectl("delete", "pod", "training", "driver")
-    node.run("kubedial", "agent", "uninstall")
+    node.run("systemctl", "daemon-reload")
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
-def test_a_flag_of_the_first_release_is_kept_by_an_install_that_cannot_reload(
-    cluster, without_agents
-):
+@pytest.mark.usefixtures("without_agents")
+def test_the_first_releases_copy_works_until_a_reload_and_then_hides_no_edit(cluster):
     node, directory = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d"
-    flags = f"--config=/var/lib/kubelet/config.yaml --config-dir={directory}"
-    text = f"[Service]\nExecStartPre=-/bin/mkdir -p {directory}\n"
-    text += f'Environment="KUBELET_CONFIG_ARGS={flags}"\n'
-    node.write(f"{UNITS}/kubelet.service.d/zz-kubedial.conf", text)
-    reload_and_restart = ("sh", "-c", "systemctl daemon-reload; systemctl restart kubelet")
-    node.run(*reload_and_restart)
+    copy = f"[Service]\nExecStartPre=-/bin/mkdir -p {directory}\n"
+    copy += f"EnvironmentFile=-{directory}/.kubedial-flag\nExecStart=\nExecStart=/usr/bin/kubelet "
+    copy += "$KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBEDIAL_ARGS\n"
+    node.write(f"{UNITS}/kubelet.service.d/zz-kubedial.conf", copy)  # It hides --max-pods.
+    node.run(*RELOAD_AND_RESTART)
     run_gpu_pod(cluster, "training", "rpm")
     before = reloads(node)
-    assert "has not been reloaded" in node.run("kubedial", "agent", "uninstall").stderr
     product.install_agent(cluster, node)
+    assign(cluster, "rpm", {"eventBurst": 131})
+    wait_until_ready(cluster, "rpm")
+    assert cluster.configz("rpm").items() >= {"eventBurst": 131, "maxPods": 110}.items()
+    assign(cluster, "rpm", {"eventBurst": 131}, flags={"set": {"housekeeping-interval": "15s"}})
+    assert "default/training" in wait_for_hold(cluster, "rpm", "FlagsUnavailable")
     assert reloads(node) == before
 
     cluster.kubectl("delete", "pod", "training")
-    node.run(*reload_and_restart)
-    assert (cluster.configz("rpm"), has_the_flag(node)) == (cluster.first["rpm"][0], True)
-    node.run("kubedial", "agent", "uninstall")
-    node.run("systemctl", "restart", "kubelet")
+    assert "--max-pods" in wait_for_hold(cluster, "rpm", "PendingEdits")
+    node.run("kubedial", "agent", "uninstall", "--force")
+    product.delete_profiles(cluster)
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
 @pytest.mark.usefixtures("without_agents")
 def test_a_node_whose_agent_has_never_answered_is_not_called_uninstalled(cluster):
-    if product.node_status(cluster.client, "plain").state:  # An earlier agent has answered.
-        cluster.client.delete(NODE_CONFIGS, "plain")
-    wait_for(lambda: cluster.client.find(NODE_CONFIGS, "plain"), "the node's object")
-    done = cluster.run("kubedial", "uninstall", "--node=plain", "--yes", check=False)
-    assert (done.returncode, "no agent has answered on plain" in done.stderr) == (1, True)
+    if product.node_status(cluster.client, "rpm").state:  # An earlier agent has answered.
+        cluster.client.delete(NODE_CONFIGS, "rpm")
+    wait_for(lambda: cluster.client.find(NODE_CONFIGS, "rpm"), "the node's object")
+    done = cluster.run("kubedial", "uninstall", "--node=rpm", "--yes", check=False)
+    assert (done.returncode, "no agent has answered on rpm" in done.stderr) == (1, True)
 
 
 @pytest.mark.usefixtures("without_agents")
 def test_installing_restarts_no_kubelet_and_a_second_time_not_even_the_agent(cluster):
     before = runs(cluster)
-    for node in cluster.nodes:
-        product.install_agent(cluster, node, "--no-restart")
+    for node, options in zip(cluster.nodes, ([], ["--no-restart"]), strict=True):
+        product.install_agent(cluster, node, *options)
         assert product.node_status(cluster.client, node.name).drift == ()
     pid = product.agent_pid(node)
     assert "up to date" in node.run("kubedial", "agent", "install").stderr
@@ -280,7 +253,7 @@ def test_installing_restarts_no_kubelet_and_a_second_time_not_even_the_agent(clu
 
 @pytest.mark.usefixtures("with_agents")
 def test_an_upgrade_that_was_cut_short_is_finished_by_the_next(cluster):
-    node = cluster.node("plain")
+    node = cluster.node("own-dir")
     node.run("sed", "-i", "s/=logfmt/=json/", f"{UNITS}/kubedial-agent.service")
     node.run("kubedial", "agent", "install", "--log-format=json")
     assert "=json" in node.read(f"/proc/{product.agent_pid(node)}/cmdline")
@@ -303,7 +276,7 @@ def test_the_agent_is_confined(cluster):
 
 @pytest.mark.usefixtures("with_agents")
 def test_an_agent_that_does_not_start_gives_way_to_the_one_before(cluster):
-    node = cluster.node("plain")
+    node = cluster.node("rpm")
     unit = node.read(f"{UNITS}/kubedial-agent.service")
     picky = f"[Service]\nExecStartPre=/bin/sh -c '! grep =json {UNITS}/kubedial-agent.service'\n"
     node.write("/run/systemd/system/kubedial-agent.service.d/a.conf", picky)
@@ -314,28 +287,67 @@ def test_an_agent_that_does_not_start_gives_way_to_the_one_before(cluster):
     node.run("sh", "-c", "rm -r /run/systemd/system/kubedial-*; systemctl daemon-reload")
 
 
-@pytest.mark.usefixtures("before_the_first_change")
-def test_a_kubelet_that_cannot_take_the_flag_loses_it_again_and_no_other_gets_it(cluster):
-    plain, rpm, before = cluster.node("plain"), cluster.node("rpm"), runs(cluster)
-    picky = "[Service]\nExecStartPre=/bin/sh -c '! echo \"$KUBEDIAL_ARGS\" | grep config-dir'\n"
-    plain.write(f"{UNITS}/kubelet.service.d/20-picky.conf", picky)
-    plain.run("systemctl", "daemon-reload")
-    done = apply(cluster, {"maxPods": 140}, nodeSelector=None, nodeNames=["plain", "rpm"])
-    assert done.returncode == 1
-    assert product.node_status(cluster.client, "plain").state == "RolledBack"
-    assert cluster.configz("plain") == cluster.first["plain"][0]
-    assert (has_the_flag(plain), product.read_kubelet_run(rpm)) == (False, before["rpm"])
-    plain.run("sh", "-c", f"rm {UNITS}/kubelet.service.d/20-picky.conf; systemctl daemon-reload")
+@pytest.mark.usefixtures("with_agents")
+def test_a_kubelet_that_a_flag_stops_gets_its_own_command_back(cluster):
+    product.delete_profiles(cluster)
+    node = cluster.node("rpm")
+    before = product.read_kubelet_command(node)
+    done = apply(cluster, None, "fatal", nodeSelector=None, nodeNames=["rpm"], flags=FATAL_FLAGS)
+    assert (done.returncode, status(cluster, "rpm").state) == (1, "RolledBack"), done.stderr
+    assert (product.read_kubelet_command(node), FLAG in before) == (before, False)
+    product.delete_profiles(cluster)
 
 
-@pytest.mark.usefixtures("before_the_first_change")
-def test_the_first_change_brings_the_flag_and_keeps_every_other(cluster):
-    done = apply(cluster, {"maxPods": 150}, rollout=ALL_AT_ONCE)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.usefixtures("with_agents")
+def test_flags_are_removed_and_set_without_a_reload(cluster):
+    product.delete_profiles(cluster)
+    before = [(reloads(node), product.read_kubelet_command(node)) for node in cluster.nodes]
+    apply_dense(cluster)
+    for node, (reloaded, command) in zip(cluster.nodes, before, strict=True):
+        kept = [each for each in command if each not in ("--max_pods", "99", "--max-pods=98")]
+        added = [*[FLAG] * (node.name == "rpm"), f"--storage-driver-table={AWKWARD}"]
+        assert (reloads(node), product.read_kubelet_command(node)) == (reloaded, kept + added)
+        assert cluster.configz(node.name) == cluster.first[node.name][0] | DENSE
+        assert status(cluster, node.name).drift == ()
+        newest = node.run("journalctl", "_SYSTEMD_UNIT=kubelet.service", "--lines=1").stdout
+        assert " kubelet[" in newest
+
+
+@pytest.mark.usefixtures("with_a_profile")
+def test_the_owners_later_edits_take_effect(cluster):
+    own, rpm = cluster.nodes
+    own.run("sh", "-c", "mkdir /opt/new; ln -s /usr/bin/kubelet /opt/new/kubelet")
+    set_command(own, "/opt/new/kubelet")
+    variable = "KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml --event-burst=77"
+    rpm.write(f"{UNITS}/kubelet.service.d/20-more.conf", f'[Service]\nEnvironment="{variable}"\n')
     for node in cluster.nodes:
-        assert cluster.configz(node.name) == cluster.first[node.name][0] | {"maxPods": 150}
-        assert product.node_status(cluster.client, node.name).drift == ()
-    assert "maxPods: 150" in cluster.node("own-dir").read(f"{OWN_FOLDER}/90-kubedial.conf")
+        node.run(*RELOAD_AND_RESTART)
+    assert cluster.configz("rpm").items() >= (DENSE | {"eventBurst": 77}).items()
+    assert cluster.configz("own-dir")["maxPods"] == 150
+    assert product.read_kubelet_command(own)[0] == "/opt/new/kubelet"
+    rpm.run("rm", "-r", f"{UNITS}/kubelet.service.d")
+    rpm.run(*RELOAD_AND_RESTART)
+
+    # systemd forgets a stopped unit that no target wants, and reads its files anew with no reload.
+    own.run("sh", "-c", "systemctl stop kubedial-agent; systemctl disable --now kubelet")
+    set_command(own, "/usr/bin/kubelet")
+    own.run("sh", "-c", "rm -r /opt/new; systemctl start kubelet kubedial-agent")
+    assert cluster.configz("own-dir")["maxPods"] == 150
+    assert product.read_kubelet_command(own)[0] == "/usr/bin/kubelet"
+    own.run("systemctl", "enable", "kubelet")
+
+
+@pytest.mark.usefixtures("with_a_profile")
+def test_the_kubelet_starts_with_its_own_command_if_the_wrapper_is_damaged(cluster):
+    for node in cluster.nodes:
+        node.run("sh", "-c", f"truncate --size=-200 {WRAPPER}; systemctl restart kubelet")
+    for node in cluster.nodes:
+        assert cluster.configz(node.name) == cluster.first[node.name][0]
+        wait_for(lambda n=node: status(cluster, n.name).unapplied, "the agent to say so")
+        node.run("sh", "-c", "kubedial agent install; systemctl restart kubelet")
+    for node in cluster.nodes:
+        assert cluster.configz(node.name)["maxPods"] == 150
+        wait_for(lambda n=node: not status(cluster, n.name).unapplied, "the agent to see it")
 
 
 @pytest.mark.parametrize("victims", [("crd", "--all"), ("namespace", "kubedial-system")])
@@ -347,7 +359,7 @@ def test_deleting_our_objects_by_accident_restarts_no_kubelet(cluster, victims):
     product.install_crds(cluster)
     cluster.controller = product.start_controller(cluster)
     wait_for(lambda: all(product.node_status(cluster.client, n).state for n in NODES), "the agents")
-    assert apply(cluster, {"maxPods": 150}).returncode == 0
+    apply_dense(cluster)
     for name in NODES:
         assert product.node_status(cluster.client, name).active.name.startswith("dense@")
     assert runs(cluster) == before
@@ -362,13 +374,19 @@ def test_one_node_can_be_left_with_its_settings_and_taken_up_again(cluster):
         path.rpartition("/")[2]
         for path in {*product.find_traces(node)} - {*cluster.first["rpm"][1]}
     }
-    assert left == {"kubelet.conf.d", "90-kubedial.conf", ".kubedial-flag", "zz-kubedial.conf"}
+    assert left == {
+        "kubelet.conf.d",
+        "90-kubedial.conf",
+        "kubedial-wrapper.sh",
+        "kubedial",
+        "zzz-kubedial.conf",
+    }
     assert runs(cluster) == before
     node.run("systemctl", "restart", "kubelet")
     assert cluster.configz("rpm")["maxPods"] == 150
     before = runs(cluster)
     product.install_agent(cluster, node)
-    assert apply(cluster, {"maxPods": 150}).returncode == 0
+    apply_dense(cluster)
     assert runs(cluster) == before
 
 
@@ -387,7 +405,7 @@ def test_a_node_that_cannot_give_its_settings_up_keeps_its_agent_and_says_why(cl
 @pytest.mark.spoils_cluster
 def test_uninstalling_from_the_cluster_leaves_no_trace(cluster):
     # What a deleted profile has left on a node has no rollout to take it back.
-    options = {"nodeSelector": None, "nodeNames": ["plain"], "deletionPolicy": "Retain"}
+    options = {"nodeSelector": None, "nodeNames": ["rpm"], "deletionPolicy": "Retain"}
     assert apply(cluster, {"eventBurst": 99}, "left-behind", **options).returncode == 0
     cluster.kubectl("delete", "kubeletprofile", "left-behind")
     cluster.run("kubedial", "uninstall", "--yes", timeout=240)

@@ -234,21 +234,12 @@ def test_a_kubelet_whose_pods_cannot_be_listed_is_not_restarted_to_uninstall(ben
     assert "maxPods: 150" in bench.node.read(product.DROP_IN)
 
 
-def test_uninstalling_puts_limits_back_and_an_install_that_is_killed_is_undone(bench, unlimited):
+def test_uninstalling_puts_limits_back(bench, unlimited):
     node = bench.node
     bench.promote(ENFORCED)
     node.run("kubedial", "agent", "uninstall")
     assert limits(node) == unlimited
 
-    kill = "kill -KILL $(cat /run/installer); exit 1"
-    picky = (
-        f"[Service]\nExecStartPre=/bin/sh -c 'case $$KUBELET_CONFIG_ARGS in *-dir*) {kill}; esac'"
-    )
-    with kubelet_unit(node, picky):
-        node.run("sh", "-c", "echo $$ >/run/installer; exec kubedial agent install", check=False)
-        assert state_of(node, "kubelet") != "active"
-        await_the_fallback(node)
-        assert bench.configz() == bench.first_configz
     product.install_agent(bench.cluster, node)
 
 

@@ -173,7 +173,7 @@ class _Daemon:
         self._trial_observer.follow(reconciler.state.trial)
         self._report(config, before, observed)
         if config and not assignment.is_frozen(config.spec, observed):
-            self._postponed_reload.follow(self._host, observed.now)
+            self._postponed_reload.follow(self._host.launcher.unit, self._host.config, observed.now)
         if reconciler.state.trial is None:
             self._api.publish_report(build_report(self._host))
             if before.trial:

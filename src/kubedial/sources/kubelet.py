@@ -1,13 +1,17 @@
 """Finds this machine's kubelet binary, and asks it for its version."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
-from kubedial.sources.units import Unit
+from kubedial.sources.files import read_file
+from kubedial.sources.units import Command, Unit
+
+_USES_ARGUMENTS = re.compile(r"\$\{?[@*]")
 
 
 def find_kubelet_unit() -> Unit:
@@ -28,6 +32,18 @@ def is_kubelet(program: str) -> bool:
             return Path(program).name.startswith("kubelet") and file.read(4) == b"\x7fELF"
     except OSError:
         return False
+
+
+def passes_arguments_on(command: Command) -> bool:
+    """Return False for a shell command or script that never uses the arguments added to it."""
+    if not re.fullmatch(r"(ba|da|a)?sh", Path(command.program).name):
+        script = command.program
+    elif any(re.fullmatch(r"-[a-z]*c[a-z]*", each) for each in command.arguments):
+        return bool(_USES_ARGUMENTS.search(" ".join(command.arguments)))
+    else:
+        script = next((each for each in command.arguments if each.startswith("/")), "")
+    text = "" if is_kubelet(script) else read_file(script).content.decode(errors="replace")
+    return not re.match(r"#!.*sh\b", text) or bool(_USES_ARGUMENTS.search(text))
 
 
 def ask_version(program: str) -> str:

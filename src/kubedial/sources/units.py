@@ -15,6 +15,9 @@ from kubedial.engine.loading.env_files import parse_assignments, split_words
 from kubedial.engine.loading.unit_files import read_entries, resolve_specifiers, unescape_c
 from kubedial.sources.files import read_file
 
+WRAPPER_NAME = "kubedial-wrapper"
+"""The word that stands between kubedial's wrapper and a unit's own command."""
+
 _TIMEOUT = 10
 _PROPERTIES = (
     *("Id", "LoadState", "ActiveState", "SubState", "Result", "Job", "Restart", "InvocationID"),
@@ -123,10 +126,19 @@ class Unit:
         texts = _read_texts(path for path in self.environment_files if path != but)
         return {name: value for text in texts for name, value in parse_assignments(text)}
 
+    @property
+    def is_wrapped(self) -> bool:
+        return f'"$@" {WRAPPER_NAME} ' in self["ExecStart"]
+
     def written_command(self) -> Command | None:
-        """Return `ExecStart=` without expanding its variables."""
+        """Return `ExecStart=` without kubedial's wrapper, and without expanding its variables."""
         match = _EXEC_START.match(self["ExecStart"])
-        return Command(match["path"], tuple(match["argv"].split(" ")[1:])) if match else None
+        if not match:
+            return None
+        program, arguments = match["path"], match["argv"].split(" ")[1:]
+        if self.is_wrapped:
+            program, *arguments = arguments[arguments.index(WRAPPER_NAME) + 1 :]
+        return Command(program, tuple(arguments))
 
     def command(self, running: tuple[str, ...] = ()) -> Command | None:
         """Return `ExecStart=` as it would run now.
@@ -140,15 +152,6 @@ class Unit:
         environment = self.own_environment | self.file_environment()
         words = (word for each in written.arguments for word in _expand(each, environment))
         return Command(written.program, _regroup(tuple(words), running))
-
-
-def read_setting(definitions: Iterable[str], key: str) -> list[str]:
-    """Return the values of a setting that adds up over a unit's files. An empty one resets it."""
-    text = re.sub(r"(?m)^[ \t]*[#;].*\n", "", "\n".join(definitions) + "\n").replace("\\\n", " ")
-    values: list[str] = []
-    for value in map(str.strip, re.findall(rf"(?m)^[ \t]*{key}[ \t]*=(.*)$", text)):
-        values = [*values, value] if value else []
-    return values
 
 
 def _read_texts(paths: Iterable[str]) -> Iterator[str]:

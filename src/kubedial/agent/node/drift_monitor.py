@@ -9,7 +9,7 @@ from kubedial.agent.decide import drift as drifts
 from kubedial.agent.decide.observation import Observation
 from kubedial.agent.decide.state import State
 from kubedial.agent.node.host import Host
-from kubedial.agent.node.units import config_dir_flag
+from kubedial.agent.node.units import wrapper
 from kubedial.api.nodeconfig import Drift
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.engine.validation import validate
@@ -37,7 +37,7 @@ class DriftMonitor:
             yield from self._repaired[1]
         if run is None:
             return
-        if config_dir_flag.is_set_up(self._host.launcher.unit):
+        if wrapper.CONFIG_DIR_FLAG in on_disk.layers.flags:
             on_disk = _with_our_flag_as_in(run.inputs, on_disk)
         if repair or state.trial:
             # Our own file is about to be right again, or differs because of our own restart.
@@ -61,7 +61,7 @@ class DriftMonitor:
 
 def _with_our_flag_as_in(running: KubeletInputs, on_disk: KubeletInputs) -> KubeletInputs:
     """Hide our own --config-dir, which comes and goes with our drop-in and is no drift."""
-    ran, next_ = (config_dir_flag.without_flag(each.layers.flags) for each in (running, on_disk))
+    ran, next_ = (wrapper.without_config_dir(each.layers.flags) for each in (running, on_disk))
     flags = on_disk.layers.flags if running.layers.drop_ins else next_
     flags = running.layers.flags if ran == next_ else flags
     return replace(on_disk, layers=replace(on_disk.layers, flags=flags))

@@ -14,6 +14,7 @@ import msgspec
 from kubedial.agent.decide.migration import list_text_digests
 from kubedial.agent.decide.observation import Observation, Probes, Runtime
 from kubedial.agent.decide.state import compute_digest, digest_other_layers
+from kubedial.agent.node import wrapper_status
 from kubedial.agent.node.cgroup_limits import CgroupLimits
 from kubedial.agent.node.kubelet import provisioning, reset_marker
 from kubedial.agent.node.kubelet.local_config import digest_local_config
@@ -21,7 +22,7 @@ from kubedial.agent.node.kubelet.probes import get_root_dir, probe
 from kubedial.agent.node.kubelet.sign_in import EnvironmentTracker, SignIn
 from kubedial.agent.node.launchers.choice import find_launcher
 from kubedial.agent.node.pods.cri import ask_cgroup_driver, get_endpoint, observe_runtime
-from kubedial.agent.node.units import config_dir_flag, fallback
+from kubedial.agent.node.units import fallback, legacy_drop_in
 from kubedial.agent.node.units.systemd import read_mount_time
 from kubedial.agent.storage import atomic_files
 from kubedial.agent.storage.staging import DropInFiles
@@ -79,7 +80,7 @@ class Host:
     @property
     def flags_unavailable(self) -> str:
         """Why the kubelet's next start would not get our edits to its flags, if it would not."""
-        return ""
+        return wrapper_status.explain_flags_unavailable(self.launcher.unit, self.config)
 
     @property
     def drop_in_path(self) -> Path:
@@ -163,22 +164,21 @@ class Host:
             commands = [_build_move_command(self.drop_in_files.staged_fallback, target)]
         else:
             commands = [shlex.join(["rm", "-f", str(target)])]
-            if config_dir_flag.is_on_only_for_us():
-                commands.append(shlex.join(["rm", "-f", str(config_dir_flag.FILE)]))
+            commands += legacy_drop_in.build_undo_commands(self.launcher.unit)
         commands.append(shlex.join(["sync", str(target.parent)]))
         commands += (_build_move_command(*self._locate_checkpoint(name)) for name in set_aside)
         limits = self.limits.build_commands(after, before)
         fallback.arm(fallback.build_script(self.launcher.unit.name, commands, limits))
 
     def put(self, drop_in: str) -> None:
-        """Make this text our drop-in. The flag comes first, so that no start can miss the file."""
-        if drop_in:
-            config_dir_flag.turn_on(self.launcher.unit)
+        """Make this text our drop-in. Empty text removes it."""
+        if drop_in:  # The flag comes first, so that no start can miss the file.
+            legacy_drop_in.write_flag_file(self.launcher.unit)
         self.drop_in_files.put(drop_in)
 
     def unstage(self) -> None:
         self.drop_in_files.unstage()
-        config_dir_flag.reconcile(self.launcher.unit)
+        legacy_drop_in.reconcile(self.launcher.unit)
 
     def mark(self) -> None:
         reset_marker.write(self.root_dir, self._boot_id)
@@ -197,7 +197,7 @@ class Host:
         for name in set_aside:
             with contextlib.suppress(FileNotFoundError):
                 atomic_files.move(*self._locate_checkpoint(name))
-        config_dir_flag.reconcile(self.launcher.unit)
+        legacy_drop_in.reconcile(self.launcher.unit)
         try:
             self._restore_limits()
         except OSError as error:  # The restart matters more.

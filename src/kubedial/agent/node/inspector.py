@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from kubedial.agent.node import reloads
+from kubedial.agent.node import wrapper_status
 from kubedial.agent.node.host import Host
 from kubedial.agent.node.pods.usage import add_usage
 from kubedial.engine.change.gate import NodeView
@@ -38,9 +38,7 @@ class NodeInspector:
             add_usage=lambda pods, wanted, facts: add_usage(pods, host.config, wanted, facts),
             ask_binary=ask,
             prefetch_binary=prefetch,
-            why_flag_waits=lambda: (
-                reloads.explain_missing_flag(host)
-                if reloads.flag_awaits_reload(host.launcher.unit)
-                else ""
+            why_no_config_dir=lambda: wrapper_status.explain_missing_config_dir(
+                host.launcher.unit, host.config
             ),
         )

@@ -95,7 +95,7 @@ def _switch_to(installation: Installation, host: Host) -> str:
     services.install(AGENT_UNIT, installation.unit)
     if _is_unread():
         services.stop(AGENT)  # systemd forgets it, unless a boot or reload tied it to its target.
-    return reloads.reload_if_safe(host) if _is_unread() else ""
+    return reloads.reload_if_safe(host.config) if _is_unread() else ""
 
 
 def _is_unread() -> bool:

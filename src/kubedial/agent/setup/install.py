@@ -12,22 +12,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import kubedial
-from kubedial.agent.decide.checks import with_pods
 from kubedial.agent.decide.state import compute_digest
-from kubedial.agent.node import reloads
+from kubedial.agent.node import reloads, wrapper_status
 from kubedial.agent.node.host import Host, open_host
-from kubedial.agent.node.inspector import NodeInspector
-from kubedial.agent.node.reloads import KUBELET_DROP_IN
-from kubedial.agent.node.units import config_dir_flag
+from kubedial.agent.node.units import legacy_drop_in
 from kubedial.agent.node.units.systemd import AGENT
-from kubedial.agent.node.units.templates import FLAG, render_agent_unit
+from kubedial.agent.node.units.templates import render_agent_unit
+from kubedial.agent.node.units.wrapper import CONFIG_DIR_FLAG, GENERATOR, SCRIPT
 from kubedial.agent.setup import agent_unit, bundle, kubelet_unit, services
 from kubedial.agent.setup.agent_unit import AGENT_UNIT, Installation
-from kubedial.agent.setup.checked_restart import Say, add_snapshot, observe_settled, require_safe
+from kubedial.agent.setup.checked_restart import Say
 from kubedial.agent.setup.services import FALLBACK_TEXT, FALLBACK_UNIT
 from kubedial.agent.storage.atomic_files import open_descriptor
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY, Store
-from kubedial.engine.change.gate import OLDEST_RELEASE, check_plain_restart
+from kubedial.engine.change.gate import OLDEST_RELEASE
 from kubedial.errors import KubedialError
 from kubedial.sources.files import file_stamp
 
@@ -40,12 +38,10 @@ class _Step(NamedTuple):
     """A dry run prints it after "would"."""
     run: Callable[[], None]
     undo: Callable[[], None] = lambda: None
-    """It is called if a later step fails. A step that fails cleans up after itself."""
+    """It is called if this step or a later one fails."""
 
 
-def install(
-    arguments: Sequence[str], store: Store, say: Say, *, restart: bool, dry_run: bool
-) -> None:
+def install(arguments: Sequence[str], store: Store, say: Say, *, dry_run: bool) -> None:
     """Plan the steps that the node lacks, and take them. `arguments` are for `agent run`."""
     own_bundle = bundle.Bundle.find_running()
     with install_lock(), contextlib.ExitStack() as on_failure:
@@ -55,11 +51,11 @@ def install(
                 on_failure.callback(shutil.rmtree, directory, ignore_errors=True)
         host = open_host()
         _require_manageable(host)
-        steps = [
-            *_plan_fallback_steps(),
-            *_plan_kubelet_steps(host, say, restart=restart),
-            *_plan_agent_steps(host, own_bundle, arguments, say),
-        ]
+        wrap = [*_plan_wrapper_steps(host, say)]
+        start = [*_plan_agent_steps(host, own_bundle, arguments, say)]
+        # An agent of the first release does not know the wrapper, and a failed upgrade returns to
+        # that agent. So in an upgrade, the kubelet's unit changes only once the new one runs.
+        steps = [*_plan_fallback_steps(), *(start + wrap if AGENT_UNIT.exists() else wrap + start)]
         if not own_bundle and (exposed := _find_writable_by_others()):
             say(f"warning: root will run code from {exposed}, which another user can change")
         if dry_run:
@@ -68,8 +64,10 @@ def install(
             say("nothing has changed" if steps else f"{AGENT} is up to date")
             return
         for step in steps:
-            step.run()
             on_failure.callback(step.undo)
+            step.run()
+            if step in start:  # An agent that has started keeps what it needs.
+                on_failure.pop_all()
         on_failure.pop_all()
         agent_unit.prune_builds()
     state = "running" if steps else "up to date"
@@ -112,34 +110,37 @@ def _plan_fallback_steps() -> Iterator[_Step]:
         )
 
 
-def _plan_kubelet_steps(host: Host, say: Say, *, restart: bool) -> Iterator[_Step]:
-    undo = functools.partial(kubelet_unit.undo, host)
-    # If the unit passes the flag now, it must go on doing so after the next reload.
-    permanent = config_dir_flag.is_passed(host.launcher.unit)
-    write = functools.partial(kubelet_unit.write, host.launcher.unit, permanent=permanent)
-    if kubelet_unit.is_removed_but_loaded(
-        host.launcher.unit
-    ):  # An uninstall could not reload systemd.
-        yield _Step(f"write {KUBELET_DROP_IN} again", write, undo)
+def _plan_wrapper_steps(host: Host, say: Say) -> Iterator[_Step]:
+    unit = host.launcher.unit
+    if not kubelet_unit.has_use_for_wrapper(host):
         return
-    if host.on_disk.layers.drop_ins:
+    if reason := wrapper_status.explain_unwrappable(unit):
+        say(f"warning: {reason}. {_describe_held_changes(host)} are held.")
+        if host.on_disk.layers.drop_ins is None:
+            say(f"add {CONFIG_DIR_FLAG} to the kubelet's flags yourself, and make that directory")
         return
-    kubelet_unit.require_no_dormant_drop_ins()
-    if reloads.describe_devices_at_risk(host):
-        say(f"{reloads.explain_missing_flag(host)}. Until then, changes to this node are held.")
-        if not KUBELET_DROP_IN.exists():
-            yield _Step(f"write {KUBELET_DROP_IN}, and not reload systemd", write, undo)
-        return
-    kubelet_unit.require_no_unread_edit(host.launcher.unit)
-    checked, when = None, "at its next start" if restart else "with its first change"
-    if restart and (observed := observe_settled(host)).kubelet.phase == "running":
-        checked, when = add_snapshot(host, observed), "by a restart"
-        require_safe(check_plain_restart(with_pods(NodeInspector(host).view(), checked.cluster)))
-    yield _Step(
-        f"write {KUBELET_DROP_IN} and reload systemd, which gives the kubelet {FLAG} {when}",
-        functools.partial(kubelet_unit.add, host, say, permanent=restart, checked=checked),
-        undo,
-    )
+    if dormant := kubelet_unit.find_dormant_drop_ins(host):
+        raise KubedialError(
+            f"the kubelet does not read {dormant[0]} now, and with {CONFIG_DIR_FLAG} it would",
+            "Nothing has changed. Move that file away, or add the flag yourself.",
+        )
+    is_written = kubelet_unit.is_up_to_date(unit)
+    needs_reload = reloads.is_generator_due(unit) or not unit.is_wrapped
+    obstacle = reloads.describe_obstacle(host.config) if needs_reload else ""
+    if obstacle and not unit.is_wrapped:
+        waiting = "kubedial's wrapper waits for the next boot or reload of systemd"
+        say(f"{waiting}: {obstacle}. {_describe_held_changes(host)} are held until then.")
+    actions = [] if is_written else [f"write {SCRIPT} and {GENERATOR}"]
+    actions += [f"remove {legacy_drop_in.FILE}"] if legacy_drop_in.FILE.exists() else []
+    actions += ["reload systemd"] if needs_reload and not obstacle else []
+    if actions:
+        # What is there already may be giving the kubelet its settings, so it is never undone.
+        undo = () if kubelet_unit.is_installed() else (lambda: kubelet_unit.undo_add(host),)
+        yield _Step(", and ".join(actions), functools.partial(kubelet_unit.add, host, say), *undo)
+
+
+def _describe_held_changes(host: Host) -> str:
+    return "Changes to flags" if host.on_disk.layers.drop_ins else "Changes to this node"
 
 
 def _plan_agent_steps(

@@ -1,107 +1,124 @@
-"""Adds the drop-in that lets the kubelet's unit get --config-dir, and removes it again."""
+"""Puts the wrapper into the kubelet's unit, and takes it out. Neither restarts the kubelet."""
 
 import contextlib
-import shlex
 from pathlib import Path
 
-from kubedial.agent.decide.observation import Observation
 from kubedial.agent.node import reloads
 from kubedial.agent.node.host import Host
-from kubedial.agent.node.reloads import KUBELET_DROP_IN
-from kubedial.agent.node.units import config_dir_flag, fallback, systemd, templates
-from kubedial.agent.node.units.templates import FLAG, FLAG_FILE, KUBEADM_VARIABLE
-from kubedial.agent.setup.checked_restart import Say, undo_on_failure
+from kubedial.agent.node.units import legacy_drop_in, wrapper
+from kubedial.agent.node.units.wrapper import CONFIG_DIR_FLAG, GENERATOR, SCRIPT
+from kubedial.agent.setup.checked_restart import Say
 from kubedial.agent.storage import atomic_files
+from kubedial.engine.change.dropin import DEFAULT_DIRECTORY
+from kubedial.engine.loading.flags import flag_value
 from kubedial.errors import KubedialError
-from kubedial.sources.kubelet import find_kubelet_unit
+from kubedial.sources.kubelet import find_kubelet_unit, is_kubelet
 from kubedial.sources.units import Unit
 
-_UNDO = (shlex.join(["rm", "-f", str(KUBELET_DROP_IN), FLAG_FILE]), "systemctl daemon-reload")
+_DIRECTORY = Path(DEFAULT_DIRECTORY)
 
 
-def require_no_unread_edit(unit: Unit) -> None:
-    if edit := reloads.describe_unread_edit(unit):
-        raise KubedialError(
-            edit, "Nothing has changed. Review the edit, and run `systemctl daemon-reload`."
-        )
+def list_files() -> list[Path]:
+    return [each for each in (GENERATOR, SCRIPT, legacy_drop_in.FILE) if each.exists()]
 
 
-def require_no_dormant_drop_ins() -> None:
-    if others := config_dir_flag.find_other_drop_ins():
-        raise KubedialError(
-            f"the kubelet does not read {others[0]} now, and with {FLAG} it would",
-            "Nothing has changed. Move that file away, or add the flag yourself.",
-        )
+def is_installed() -> bool:
+    return bool(list_files())
 
 
-def add(host: Host, say: Say, *, permanent: bool, checked: Observation | None) -> None:
-    """Write the drop-in and reload systemd. Restart the kubelet too, if that has been `checked`."""
-    flags = host.on_disk.layers.flags
-    with undo_on_failure(host, lambda: undo(host), say, checked) as restart:
-        if checked:
-            fallback.arm(fallback.build_script(host.launcher.unit.name, _UNDO))
-        write(host.launcher.unit, permanent=permanent)
-        if not config_dir_flag.is_set_up(find_kubelet_unit()):
-            systemd.reload_units()
-        host.refresh()
-        _require_effect(config_dir_flag.is_set_up(host.launcher.unit))
-        if checked:
-            say(f"restarting the kubelet with {FLAG}; pods keep running")
-            restart(())
-            # Only a start shows whether a wrapper script passes the flag on.
-            _require_effect(host.running is not None and FLAG in host.running.inputs.layers.flags)
-        _require_effect(sorted(host.on_disk.layers.flags) == sorted((*flags, FLAG)))
+def is_loaded(unit: Unit) -> bool:
+    return unit.is_wrapped or legacy_drop_in.is_loaded(unit)
 
 
-def write(unit: Unit, *, permanent: bool) -> None:
-    """Write the drop-in, which has no effect until systemd reloads."""
-    command = unit.written_command()
-    if (
-        command
-        and f"${KUBEADM_VARIABLE}" in command.arguments
-        and KUBEADM_VARIABLE not in unit.file_environment(but=FLAG_FILE)
-    ):
-        # Using kubeadm's variable leaves its package free to change the command.
-        variable, others = KUBEADM_VARIABLE, None
+def is_up_to_date(unit: Unit) -> bool:
+    written = all(atomic_files.read(path) == content for path, content in _build_files(unit))
+    return written and not legacy_drop_in.FILE.exists()
+
+
+def has_own_config_dir(unit: Unit) -> bool:
+    """Return True if the unit's command has --config-dir, and that is not from kubedial."""
+    command = None if legacy_drop_in.is_loaded(unit) else unit.command()
+    return command is not None and bool(flag_value(command.arguments, "config-dir"))
+
+
+def has_use_for_wrapper(host: Host) -> bool:
+    """Return False for someone's own script that has --config-dir, whose flags we cannot edit."""
+    unit, command = host.launcher.unit, host.launcher.unit.written_command()
+    runs_kubelet = command is not None and is_kubelet(command.program)
+    return runs_kubelet or is_loaded(unit) or host.on_disk.layers.drop_ins is None
+
+
+def find_dormant_drop_ins(host: Host) -> list[Path]:
+    """Return other people's drop-ins that the kubelet does not read, and would with the wrapper."""
+    unit = host.launcher.unit
+    if legacy_drop_in.reads_flag_file(unit):
+        has_flag = legacy_drop_in.FLAG_FILE.exists()
     else:
-        files = (Path(path) for path in unit.definition_files if path != str(KUBELET_DROP_IN))
-        variable, others = templates.OWN_VARIABLE, map(Path.read_text, files)
-    text = templates.render_kubelet_drop_in(others)
-    atomic_files.make_directory(config_dir_flag.DIRECTORY)
-    if permanent:
-        config_dir_flag.write_file(unit, variable, permanent=True)
-    atomic_files.write(KUBELET_DROP_IN, text.encode(), 0o644)
+        has_flag = unit.is_wrapped or host.on_disk.layers.drop_ins is not None
+    return [] if has_flag else wrapper.find_other_drop_ins()
 
 
-def is_removed_but_loaded(unit: Unit) -> bool:
-    return str(KUBELET_DROP_IN) in unit.definition_files and not KUBELET_DROP_IN.exists()
+def add(host: Host, say: Say) -> None:
+    """Write the wrapper and its generator in place of the first release's drop-in, and reload.
+
+    A boot between any two steps gives the kubelet its --config-dir. The generator comes before the
+    drop-in goes, and overrides it.
+    """
+    unit, legacy = host.launcher.unit, atomic_files.read(legacy_drop_in.FILE)
+    if host.on_disk.layers.drop_ins is None:
+        atomic_files.make_directory(_DIRECTORY)
+    for path, content in _build_files(unit):
+        atomic_files.ensure(path, content, 0o755 if path == GENERATOR else 0o644)
+    _remove_with_directory(legacy_drop_in.FILE)
+    if reloads.is_generator_due(find_kubelet_unit()) and reloads.reload_if_safe(host.config):
+        return
+    host.refresh()
+    if host.launcher.unit.is_wrapped:
+        atomic_files.remove(legacy_drop_in.FLAG_FILE)
+        return
+    if legacy:
+        atomic_files.write(legacy_drop_in.FILE, legacy, 0o644)
+        reloads.reload_if_safe(host.config)
+        host.refresh()
+    problem = f"systemd has not run {GENERATOR}"
+    fix = "Look for the cause, such as a denial by SELinux, in `journalctl --boot`."
+    if host.on_disk.layers.drop_ins is None:
+        raise KubedialError(problem, f"{fix} Or add {CONFIG_DIR_FLAG} to the kubelet yourself.")
+    say(f"warning: {problem}, so profiles cannot change this node's flags. {fix}")
 
 
-def undo(host: Host) -> None:
-    remove_drop_in()
-    if is_removed_but_loaded(find_kubelet_unit()):
-        reloads.reload_if_safe(host)
+def undo_add(host: Host) -> None:
+    remove()
+    if is_loaded(find_kubelet_unit()):
+        reloads.reload_if_safe(host.config)
     remove_config_dir()
 
 
-def remove_drop_in() -> None:
-    """Remove the drop-in and the flag file. Until a reload, the unit still makes the directory."""
-    atomic_files.remove(config_dir_flag.FILE)
-    atomic_files.remove(KUBELET_DROP_IN)  # Last, so that an interrupted uninstall can resume.
-    with contextlib.suppress(OSError):
-        KUBELET_DROP_IN.parent.rmdir()
+def remove() -> None:
+    """Remove our files. A command that systemd still has loaded then runs the kubelet unedited."""
+    atomic_files.remove(legacy_drop_in.FLAG_FILE)
+    _remove_with_directory(legacy_drop_in.FILE)
+    _remove_with_directory(GENERATOR)
+    for each in [*filter(wrapper.is_generated, wrapper.GENERATED.glob("*/*"))]:
+        _remove_with_directory(each)
+    atomic_files.remove(SCRIPT)  # Last, so that an interrupted uninstall can resume.
 
 
 def remove_config_dir() -> None:
     # Someone may have added the same flag since, and a kubelet cannot start without the directory.
-    if not config_dir_flag.is_passed(find_kubelet_unit()):
+    command = find_kubelet_unit().command()
+    if not (command and any(DEFAULT_DIRECTORY in each for each in command.arguments)):
         with contextlib.suppress(OSError):
-            config_dir_flag.DIRECTORY.rmdir()
+            _DIRECTORY.rmdir()
 
 
-def _require_effect(took_effect: bool) -> None:
-    if not took_effect:
-        raise KubedialError(
-            f"--config-dir cannot be added to {find_kubelet_unit().name} by a drop-in",
-            f"Add {FLAG} to it yourself, and install again.",
-        )
+def _build_files(unit: Unit) -> tuple[tuple[Path, bytes], ...]:
+    return (SCRIPT, wrapper.build_script()), (GENERATOR, wrapper.build_generator(unit.name))
+
+
+def _remove_with_directory(file: Path) -> None:
+    """Remove the file, and its directory if it was the only one there."""
+    if file.exists():
+        atomic_files.remove(file)
+        with contextlib.suppress(OSError):
+            file.parent.rmdir()

@@ -12,8 +12,7 @@ from kubedial.agent.decide.state import LOCAL
 from kubedial.agent.node import reloads
 from kubedial.agent.node.host import Host
 from kubedial.agent.node.inspector import NodeInspector
-from kubedial.agent.node.reloads import KUBELET_DROP_IN
-from kubedial.agent.node.units import config_dir_flag, fallback
+from kubedial.agent.node.units import fallback, wrapper
 from kubedial.agent.node.units.systemd import AGENT, FALLBACK
 from kubedial.agent.reporting.session import Session
 from kubedial.agent.setup import agent_unit, checked_restart, kubelet_unit, services
@@ -28,6 +27,8 @@ from kubedial.api.nodeconfig import UNINSTALLING, AssignmentRef, NodeConfigStatu
 from kubedial.api.report import NODE_REPORTS, Report
 from kubedial.engine.change import gate
 from kubedial.engine.change.dropin import DEFAULT_DIRECTORY, DROP_IN_NAME
+from kubedial.engine.loading.flag_edits import read_flag_edits
+from kubedial.engine.words import format_list
 from kubedial.errors import KubedialError
 from kubedial.kube.errors import ClusterError, ThrottledError, UnreachableError
 from kubedial.kube.informer import Backoff
@@ -42,8 +43,8 @@ def uninstall(store: Store, say: Say, *, keep_settings: bool, force: bool) -> No
     with install_lock():
         host = _find_host(force=force)
         drop_in = host.drop_in_path if host else Path(DEFAULT_DIRECTORY, DROP_IN_NAME)
-        ours = (AGENT_UNIT, services.FALLBACK_UNIT, KUBELET_DROP_IN, store.directory, drop_in)
-        if not any(each.exists() for each in ours):
+        ours = (AGENT_UNIT, services.FALLBACK_UNIT, store.directory, drop_in)
+        if not (any(each.exists() for each in ours) or kubelet_unit.is_installed()):
             if host:  # An earlier run may not have reached the API server.
                 _report_uninstalled(host, LOCAL.header.assignment, timeout=0)
             shutil.rmtree(RUNTIME_DIRECTORY, ignore_errors=True)
@@ -61,11 +62,11 @@ def uninstall(store: Store, say: Say, *, keep_settings: bool, force: bool) -> No
         services.remove(services.FALLBACK_UNIT)
         agent_unit.remove()
         kept = atomic_files.read_text(drop_in)
-        had_flag = KUBELET_DROP_IN.exists()
+        had_wrapper = kubelet_unit.is_installed()
         _remove_files(host, store, kept, say)
         if note := _unload_units(host):
             say(note)
-        if had_flag and not KUBELET_DROP_IN.exists():
+        if had_wrapper and not kubelet_unit.is_installed():
             kubelet_unit.remove_config_dir()
         running = (parse_drop_in(kept) or LOCAL).header.assignment
         if host and (problem := _report_uninstalled(host, running, _REPORT_TIMEOUT, note)):
@@ -139,21 +140,33 @@ def _remove_files(host: Host | None, store: Store, kept: str, say: Say) -> None:
     """Remove our files, except those needed by `kept`, the text of a drop-in that stays."""
     if host:
         host.clean_up()
-    if KUBELET_DROP_IN.exists() and not kept:
-        directory = host.on_disk.layers.drop_ins if host else None
-        if host and directory and directory.files and config_dir_flag.is_passed(host.launcher.unit):
-            say(f"{KUBELET_DROP_IN} stays, because others have put drop-ins in {directory.path}")
-        else:
-            kubelet_unit.remove_drop_in()
+    if need := kubelet_unit.is_installed() and _describe_need_for_wrapper(host, kept):
+        say(f"keeping {format_list([*map(str, kubelet_unit.list_files())])}, because {need}")
+    else:
+        kubelet_unit.remove()
     store.remove(but_files_named_in=kept)
     shutil.rmtree(RUNTIME_DIRECTORY, ignore_errors=True)
+
+
+def _describe_need_for_wrapper(host: Host | None, kept: str) -> str:
+    """Return what would stop working without the wrapper, or "" if nothing would."""
+    if read_flag_edits(kept):
+        return "the settings that stay edit the kubelet's flags"
+    if kubelet_unit.has_own_config_dir(find_kubelet_unit()):
+        return ""
+    if kept:
+        return "the kubelet needs --config-dir for the settings that stay"
+    if host and wrapper.find_other_drop_ins() and not kubelet_unit.find_dormant_drop_ins(host):
+        return f"others have put drop-ins in {DEFAULT_DIRECTORY}"
+    return ""
 
 
 def _unload_units(host: Host | None) -> str:
     """Have systemd forget the files that are gone. Return a note if that has to wait."""
     units = [Unit.show(name)["LoadState"] for name in (AGENT, FALLBACK)]
-    needed = "loaded" in units or kubelet_unit.is_removed_but_loaded(find_kubelet_unit())
-    if needed and (obstacle := reloads.reload_if_safe(host)):
+    is_stale = kubelet_unit.is_loaded(find_kubelet_unit()) and not kubelet_unit.is_installed()
+    needed = "loaded" in units or is_stale
+    if needed and (obstacle := reloads.reload_if_safe(host.config if host else None)):
         return (
             f"systemd has not been reloaded: {obstacle}. It lists the removed files until the next "
             "boot, which does no harm. To end that, drain the node and run: systemctl daemon-reload"

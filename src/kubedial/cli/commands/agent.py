@@ -63,25 +63,26 @@ def _build_daemon_arguments(metrics_address: str, log_format: str, on_drift: str
 @click.option(
     "--no-restart",
     is_flag=True,
-    help="Leave the kubelet running. It gets --config-dir with its first change, in that rollout.",
+    expose_value=False,
+    help="Has no effect, because no install restarts a kubelet.",
 )
 @click.option("--from-pod", is_flag=True, help="Install on the pod's host, as the DaemonSet does.")
 @_daemon_options
 @_drift_option
-def install_(dry_run: bool, no_restart: bool, from_pod: bool, **daemon: str) -> None:
+def install_(dry_run: bool, from_pod: bool, **daemon: str) -> None:
     """Install and start the systemd unit kubedial-agent.
 
-    A kubelet without --config-dir gets one. That takes one restart, which is checked first and
-    undone if it fails. Run it again after upgrading kubedial: that restarts only the agent, and
-    only if something has changed.
+    The kubelet is not restarted. From its next start it runs behind a small wrapper, which gives
+    it --config-dir and the flags that profiles set. Run this again after upgrading kubedial: that
+    restarts only the agent, and only if something has changed.
 
-    Adding the flag needs a reload of systemd. If a reload could take a GPU away from a running
-    container, the flag is added only after a drain or a reboot.
+    Adding the wrapper needs a reload of systemd. If a reload could take a GPU away from a running
+    container, it waits for a drain or a reboot.
 
     \b
     Examples:
       sudo kubedial agent install
-      sudo kubedial agent install --no-restart --dry-run
+      sudo kubedial agent install --dry-run
     """
     arguments = _build_daemon_arguments(**daemon)
     terminal.interrupt_on_signals()
@@ -91,9 +92,8 @@ def install_(dry_run: bool, no_restart: bool, from_pod: bool, **daemon: str) -> 
         from kubedial.agent.setup.install import install
 
         if from_pod:
-            switches = ["--dry-run"] * dry_run + ["--no-restart"] * no_restart
-            raise click.exceptions.Exit(install_from_pod([*switches, *arguments]))
-        install(arguments, store, terminal.print_progress, restart=not no_restart, dry_run=dry_run)
+            raise click.exceptions.Exit(install_from_pod([*["--dry-run"] * dry_run, *arguments]))
+        install(arguments, store, terminal.print_progress, dry_run=dry_run)
 
 
 @command.command("uninstall")

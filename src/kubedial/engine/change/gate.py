@@ -14,7 +14,7 @@ from kubedial.engine.change.pending_edits import is_running_already, object_to_p
 from kubedial.engine.change.pod_risk.amounts import has_room_for
 from kubedial.engine.change.pod_risk.occupancy import Occupancy, Workload
 from kubedial.engine.change.policy import Policy, policy_objection
-from kubedial.engine.change.review import Objection, Review, pod_objections, review
+from kubedial.engine.change.review import Objection, Review, review
 from kubedial.engine.change.upgrade_filter import find_refused_field
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
@@ -56,8 +56,8 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True):
     """Returns the error with which the node's kubelet binary rejects these inputs, if it does."""
     prefetch_binary: Callable[[KubeletInputs], None] = lambda _: None
     """Lets the binary start on a question that `ask_binary` will probably ask."""
-    why_flag_waits: Callable[[], str] = lambda: ""
-    """Says why a --config-dir that has been installed is not in effect yet, if that is so."""
+    why_no_config_dir: Callable[[], str] = lambda: ""
+    """Says why a kubelet without --config-dir does not get it from kubedial, and what to do."""
     flags_unavailable: str = ""
     """Why the kubelet would be started without our edits to its flags, if it would."""
 
@@ -117,18 +117,6 @@ def check_restart(node: NodeView, change: ProposedChange) -> Review:
     return replace(verdict, unchanged=False)
 
 
-def check_plain_restart(node: NodeView) -> Review:
-    """Return whether the kubelet may be restarted although no value of ours changes."""
-    running, accept = node.running, node.launcher.restart_command
-    if running and (edits := object_to_pending_edits(running, node.next_start, {}, accept)):
-        return Review(objections=(edits,))
-    config = node.current.config
-    objections = tuple(pod_objections(config, config, node.read_facts(config), node.occupancy))
-    if error := node.ask_about({}):
-        objections += (_would_not_start("again", error),)
-    return Review(objections=objections)
-
-
 def check_permitted(node: NodeView, change: ProposedChange) -> Objection | None:
     """Return an objection to values that not even the kubelet binary may be asked about."""
     return _check_flag_edits(change) or _check_policy(node, change)
@@ -169,8 +157,8 @@ def check_drop_ins(node: NodeView) -> Objection | None:
     if release < OLDEST_RELEASE:
         message = f"kubelet {release} cannot take drop-ins. Upgrade it to {OLDEST_RELEASE}."
     elif directory is None:
-        install = "the kubelet has no --config-dir. On the node: kubedial agent install"
-        message = node.why_flag_waits() or install
+        why = node.why_no_config_dir() or "on the node, run: kubedial agent install"
+        message = f"the kubelet has no --config-dir: {why}"
     elif any(entry.path == directory.path for entry in directory.skipped):
         message = (
             f"the kubelet reads nothing from --config-dir={directory.path}. Name a real directory."

@@ -58,17 +58,14 @@ class KubeletInputs(msgspec.Struct, frozen=True, kw_only=True):
         return self.with_values(values).config
 
     def before_flag_edits(self, own_flags: Sequence[str]) -> "KubeletInputs":
-        """Return the inputs of a process, whose flags are as it got them, without our edits.
+        """Return the inputs of a process, with the flags that it had before our edits.
 
         If it never got the edits, they are taken out of its drop-in, so that none counts as tried.
         """
-        flags, edits = self.layers.flags, flag_edits.read_flag_edits(self.drop_in)
-        if not edits:
-            return self
-        if not flag_edits.are_applied(flags, edits):
-            return self.with_drop_in(flag_edits.without_flag_lines(self.drop_in))
-        flags = flag_edits.restore_flags(flags, edits, own_flags)
-        return replace(self, layers=replace(self.layers, flags=flags))
+        edits = flag_edits.read_flag_edits(self.drop_in)
+        if sorted(flag_edits.edit_flags(own_flags, edits)) == sorted(self.layers.flags):
+            return replace(self, layers=replace(self.layers, flags=tuple(own_flags)))
+        return self.with_drop_in(flag_edits.without_flag_lines(self.drop_in)) if edits else self
 
     def list_other_files(self) -> list[File]:
         """Return the --config file, and each drop-in but kubedial's."""

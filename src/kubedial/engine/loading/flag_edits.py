@@ -118,22 +118,6 @@ def apply_flag_edits(
     return replace(layers, flags=edit_flags(layers.flags, edits), flag_lines=lines)
 
 
-def are_applied(flags: Sequence[str], edits: Mapping[str, str | None]) -> bool:
-    """Return True if the edits would leave this command line as it is, apart from its order."""
-    return sorted(edit_flags(flags, edits)) == sorted(flags)
-
-
-def restore_flags(
-    edited: Sequence[str], edits: Mapping[str, str | None], own: Sequence[str]
-) -> tuple[str, ...]:
-    """Return a command line as it was before the edits. `own` is the node's own one of today."""
-    if edit_flags(own, edits) == tuple(edited):
-        return tuple(own)
-    taken = (each for each in split_flags(own) if each.name in edits)
-    restored = (word for each in taken for word in own[each.first : each.last + 1])
-    return (*restored, *edit_flags(edited, dict.fromkeys(edits)))
-
-
 def without_flag_lines(drop_in: str) -> str:
     """Return the text of kubedial's drop-in without its edits."""
     numbers = {number for _, _, number in _read_lines(drop_in)}

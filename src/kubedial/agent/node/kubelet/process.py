@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kubedial.agent.node.kubelet.provisioning import list_unchanged_files
+from kubedial.agent.node.units import wrapper
 from kubedial.agent.storage import atomic_files
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
@@ -48,9 +49,11 @@ class ProcessTracker:
                 return None
             program = str(Path(f"/proc/{pid}/exe").readlink()).removesuffix(" (deleted)")
             version = find_version(f"/proc/{pid}/exe")
+            original = wrapper.parse_original_arguments(Path(f"/proc/{pid}/environ").read_bytes())
         except (OSError, ValueError, KubedialError):
             return None
         inputs = read_inputs(Command(program, tuple(flags)), version, directory)
+        inputs = inputs.before_flag_edits(wrapper.with_config_dir(original) if original else flags)
         written = [path for path in inputs.paths() if has_changed_since(path, started)]
         same = list_unchanged_files(inputs, started) if written and not has_missed_edits else []
         edited = tuple(path for path in written if path not in same)

@@ -1,14 +1,21 @@
 """A kubelet that is the main process of its own systemd service."""
 
+from pathlib import Path
+
+from msgspec.structs import replace
+
 from kubedial.agent.decide.observation import KubeletUnit
 from kubedial.agent.node.kubelet import preflight
 from kubedial.agent.node.kubelet.process import ProcessTracker, find_version, read_inputs
 from kubedial.agent.node.launchers.launcher import Reading
-from kubedial.agent.node.units import config_dir_flag, kubelet_service
+from kubedial.agent.node.units import kubelet_service, legacy_drop_in, wrapper
+from kubedial.engine.change.dropin import DEFAULT_DIRECTORY
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.engine.effective import Effective
+from kubedial.engine.layers import DropInFolder
+from kubedial.engine.loading.flags import flag_value
 from kubedial.errors import KubedialError
-from kubedial.sources.kubelet import is_kubelet
+from kubedial.sources.kubelet import is_kubelet, passes_arguments_on
 from kubedial.sources.units import Command, Unit
 
 
@@ -25,7 +32,8 @@ class ServiceLauncher:
         written = unit.written_command()
         program = written.program if written else ""
         environment = (*unit.environment_files, *unit.environment_directories)
-        sources = (*environment, *unit.definition_files, program)
+        ours = (str(wrapper.SCRIPT), str(wrapper.GENERATOR), str(wrapper.GENERATED))
+        sources = (*environment, *unit.definition_files, program, *ours)
         return Reading(running, self._read_next_start(), pid, sources)
 
     def observe(self, config: Effective) -> KubeletUnit:
@@ -47,6 +55,8 @@ class ServiceLauncher:
                 "Run this on a node. kubedial cannot manage a kubelet that is embedded in another "
                 "program, as in k3s.",
             )
+        may_have_ours = legacy_drop_in.reads_flag_file(unit)
+        gets_flag = may_have_ours or (wrapper.is_active(unit) and passes_arguments_on(command))
         if not is_kubelet(command.program):
             if last is None:
                 raise KubedialError(
@@ -54,8 +64,16 @@ class ServiceLauncher:
                     "If that is a wrapper, start the service, so that kubedial can see what it "
                     "runs.",
                 )
-            # What a wrapper will run can only be told from what it ran last.
+            # What someone's own wrapper will run can only be told from what it ran last.
             command = Command(last.program, last.layers.flags)
-        if config_dir_flag.is_set_up(unit):
-            command = Command(command.program, config_dir_flag.with_flag(command.arguments))
-        return read_inputs(command, find_version(command.program), unit.working_directory)
+            may_have_ours = gets_flag
+        program, flags = command
+        flags = wrapper.without_config_dir(flags) if may_have_ours else flags
+        flag_is_ours = gets_flag and not flag_value(flags, "config-dir")
+        flags = wrapper.with_config_dir(flags) if flag_is_ours else flags
+        inputs = read_inputs(Command(program, flags), find_version(program), unit.working_directory)
+        if flag_is_ours and not Path(DEFAULT_DIRECTORY).exists():
+            # That would stop a kubelet that has the flag, but ours comes only with a drop-in.
+            empty = DropInFolder(DEFAULT_DIRECTORY)
+            return replace(inputs, layers=replace(inputs.layers, drop_ins=empty))
+        return inputs

@@ -7,15 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from kubedial.engine.change.dropin import DEFAULT_DIRECTORY
-from kubedial.sources.units import read_setting
-
 NOTICE = "# Written by `kubedial agent install`, and removed by `kubedial agent uninstall`.\n"
-
-FLAG = f"--config-dir={DEFAULT_DIRECTORY}"
-FLAG_FILE = f"{DEFAULT_DIRECTORY}/.kubedial-flag"
-KUBEADM_VARIABLE = "KUBELET_CONFIG_ARGS"
-OWN_VARIABLE = "KUBEDIAL_ARGS"
 
 _GUARDED = ("/etc/kubedial", "/etc/kubernetes/manifests", "/etc/kubernetes/pki", "/etc/systemd")
 _READ_ONLY = (*_GUARDED, "/usr", "/boot", "/efi", "/home", "/root", "/run/user")
@@ -99,28 +91,6 @@ OOMScoreAdjust=-1000
 [Install]
 WantedBy=multi-user.target
 """
-
-
-def render_kubelet_drop_in(unit_files: Iterable[str] | None) -> str:
-    """Return the drop-in that makes the kubelet's unit read the flag file.
-
-    Given the texts of the unit's files, in the order in which systemd reads them, it also repeats
-    their command with our own variable added.
-    """
-    # The kubelet does not start without the directory, and people do remove /etc/kubernetes.
-    text = f"{NOTICE}[Service]\nExecStartPre=-/bin/mkdir -p {DEFAULT_DIRECTORY}\n"
-    text += f"EnvironmentFile=-{FLAG_FILE}\n"
-    if unit_files is None:
-        return text
-    command = "".join(read_setting(unit_files, "ExecStart")[-1:])
-    return f"{text}ExecStart=\nExecStart={command} ${OWN_VARIABLE}\n"
-
-
-def render_flag_file(variable: str, value: str, *, permanent: bool = False) -> str:
-    """Return an environment file that sets the variable to `value` and our flag."""
-    temporary = "# Written by kubedial, for as long as it has a drop-in here.\n"
-    escaped = re.sub(r'["\\`$]', r"\\\g<0>", f"{value} {FLAG}".lstrip())
-    return f'{NOTICE if permanent else temporary}{variable}="{escaped}"\n'
 
 
 def _quote(text: str) -> str:
