@@ -102,10 +102,25 @@ def test_a_masked_value_gets_its_trial_when_its_flag_is_removed():
     assert (node.max_pods, node.phase) == (58, "running")
 
 
-def test_a_removal_that_would_cost_pods_is_held():
-    node = FlaggedNode("--max-pods=58", local="maxPods: 1\n")
-    node.assign(REMOVE)
-    assert (node.status.state, node.status.error.rule, node.restarts) == ("Held", "pod-slots", 0)
+@pytest.mark.parametrize(
+    ("flag", "local", "rule"),
+    [
+        ("--max-pods=58", "maxPods: 1", "pod-slots"),
+        ("--enable-server=true", "enableServer: false", "loses-logs-and-exec"),
+        (
+            "--node-status-update-frequency=9s",
+            "nodeStatusUpdateFrequency: 1ms",
+            "heartbeat-timeout",
+        ),
+        ("--cpu-manager-policy=none", "cpuManagerPolicy: static", "cpu-reservation-missing"),
+        ("--runtime-cgroups=/runtime", "", "needs-reboot"),
+        ("--node-labels=kubernetes.io/hostname=other", "", "not-for-live-nodes"),
+    ],
+)
+def test_the_checks_judge_what_a_removal_uncovers(flag, local, rule):
+    node = FlaggedNode(flag, local=local)
+    node.assign({flag.partition("=")[0]: None})
+    assert (node.status.error.rule, node.restarts) == (rule, 0)
 
 
 def test_edits_that_the_kubelet_did_not_get_are_never_promoted():
@@ -159,6 +174,7 @@ def test_a_node_that_takes_no_flags_is_held_until_it_does():
         {"--runtime-cgroups": "a\n# flag remove kubeconfig"},
         {"--runtime-cgroups": "a" * 5000},
         {INTERVAL: 15},
+        {INTERVAL: "0s"},
         {INTERVAL: {"a": "15s"}},
         {INTERVAL: ["15s"]},
         {"--node-labels": "topology.kubernetes.io/zone=a"},

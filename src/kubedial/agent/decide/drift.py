@@ -9,7 +9,7 @@ from kubedial.api.nodeconfig import Drift, DriftKind
 from kubedial.engine.change.compose import Unapplied, compose_values
 from kubedial.engine.change.difference import diff
 from kubedial.engine.change.dropin import Values, flatten, read_flag_values
-from kubedial.engine.change.flag_checks import find_field_of_flag
+from kubedial.engine.change.flag_checks import find_affected_field
 from kubedial.engine.change.gate import NodeView
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess, load_cached
 from kubedial.engine.change.pending_edits import find_edit
@@ -139,7 +139,7 @@ def find_unapplied(state: State, node: NodeView) -> Iterator[Unapplied]:
 
 def _sets_any_of(flag: str, fields: Iterable[FieldPath], inputs: KubeletInputs) -> bool:
     """Return True if the kubelet was given this flag, and it decides one of these fields."""
-    own = find_field_of_flag(flag[2:]) or (flag,)
+    own = find_affected_field((flag,))
     is_given = flag_value(with_edited_flags(inputs.layers).flags, flag) is not None
     return is_given and any(overlap(own, field) for field in fields)
 

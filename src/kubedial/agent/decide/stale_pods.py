@@ -13,6 +13,7 @@ from kubedial.api.meta import MAX_MESSAGE_LENGTH
 from kubedial.api.nodeconfig import NodeError
 from kubedial.api.probe import PROBE_NAMESPACE
 from kubedial.api.reasons import node_error
+from kubedial.engine.change.flag_checks import find_affected_field
 from kubedial.engine.schema import schema_for
 from kubedial.engine.words import format_count, format_list
 
@@ -44,12 +45,14 @@ def record_change(before: State, state: State, observed: Observation, *, going_b
 
 def _fixed_at_creation(one: AppliedConfig, other: AppliedConfig, observed: Observation) -> set[str]:
     schema = schema_for(observed.release)
-    fields = ((path, schema.field(path)) for path in (*one.values, *other.values))
+    paths = map(find_affected_field, (*one.values, *other.values))
+    fields = ((path, schema.field(path)) for path in paths)
     return {path[0] for path, field in fields if field and field.needs == "new-pods"}
 
 
 def _digest(checkpoint: AppliedConfig, field: str) -> str:
-    return compute_digest({"/".join(p): v for p, v in checkpoint.values.items() if p[0] == field})
+    values = checkpoint.values.items()
+    return compute_digest({"/".join(p): v for p, v in values if find_affected_field(p)[0] == field})
 
 
 def follow_pods(state: State, observed: Observation) -> State:

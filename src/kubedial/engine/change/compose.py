@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kubedial.engine.change import dropin
 from kubedial.engine.change.dropin import Contribution, Values
+from kubedial.engine.change.flag_checks import find_affected_field
 from kubedial.engine.change.replace_mode import replace_mode_values
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
@@ -68,6 +69,10 @@ class Composition(msgspec.Struct, frozen=True, kw_only=True):
         if origin and origin.kind == "flag":
             return self.values.get((origin.source,)) is not None
         return origin is not None and origin.source == dropin.drop_in_path(self.layers)
+
+    def uncovers(self, field: FieldPath) -> bool:
+        """Return True if we remove the flag of this field, and so answer for what lies beneath."""
+        return any(overlap(find_affected_field(p), field) for p in self.values if is_flag(p))
 
     def assume_acknowledged(self, rules: AcknowledgedBy) -> "Composition":
         """Return the loaded form if all errors are acknowledged, so that other checks can run."""

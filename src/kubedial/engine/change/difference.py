@@ -134,6 +134,13 @@ def _redact(path: FieldPath, value: Any) -> Any:
 
 
 def _look_up_needs(path: FieldPath, *sides: Effective) -> schemas.Needs:
+    if path == ("--node-labels",) and len(set(map(_find_host_name_label, sides))) > 1:
+        return "never"  # The kubelet would relabel its Node, and reject pods that are tied to it.
     fields = (schemas.schema_for(side.release).field(path) for side in sides)
     field = next(filter(None, fields), None)
     return field.needs if field else _FLAG_NEEDS.get(path[0], "harmless")
+
+
+def _find_host_name_label(effective: Effective) -> str:
+    labels = effective.flags.get("node-labels", "").split(",")
+    return next((each for each in labels if each.startswith("kubernetes.io/hostname=")), "")

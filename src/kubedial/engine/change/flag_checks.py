@@ -8,9 +8,10 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.layers import Layers
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG
-from kubedial.engine.loading.flag_edits import FLAG_NAME, FLAG_VALUE, edit_flags, flag_path
+from kubedial.engine.loading.flag_edits import FLAG_NAME, FLAG_VALUE, edit_flags, flag_path, is_flag
 from kubedial.engine.loading.flag_values import SYNTAXES
 from kubedial.engine.release import Release
+from kubedial.engine.scalars import parse_duration
 from kubedial.engine.schema import RELEASES, Flag, find_flag, schema_for
 from kubedial.engine.validation import validate
 from kubedial.engine.words import find_nearest, format_list
@@ -41,6 +42,11 @@ def find_field_of_flag(name: str) -> FieldPath:
         return ("seccompDefault",)
     flag = find_flag(name)
     return flag.field if flag else ()
+
+
+def find_affected_field(path: FieldPath) -> FieldPath:
+    """Return the field that one of our values decides: itself, or the field of its flag."""
+    return (find_field_of_flag(path[0][2:]) or path) if is_flag(path) else path
 
 
 def check_flag_edit(name: str, value: object) -> Finding | None:
@@ -151,6 +157,8 @@ def _check_value(flag: Flag, value: str) -> Finding | None:
     except ValueError as error:
         fix = f'Write it as {flag.name}: "{syntax.example}".'
         return _refuse(flag.name, f"is malformed: {error}", fix)
+    if flag.name.endswith("housekeeping-interval") and parse_duration(value) <= 0:
+        return _refuse(flag.name, "must be longer than 0s", "Write an interval such as 15s.")
     if flag.name == "node-labels" and (labels := sorted(_LABELS_OF_IDENTITY.intersection(parsed))):
         what = f"cannot set {format_list(labels)}: that would relabel live nodes under their pods"
         return _refuse(flag.name, what, _FOR_NEW_NODES)

@@ -17,7 +17,7 @@ from kubedial.engine.change import sensitive_fields
 from kubedial.engine.change.compose import Unapplied
 from kubedial.engine.change.difference import flatten_settings, normalize_value
 from kubedial.engine.change.dropin import Values, drop_in_path, drop_in_text, with_drop_in
-from kubedial.engine.change.flag_checks import find_field_of_flag
+from kubedial.engine.change.flag_checks import find_affected_field
 from kubedial.engine.change.review import Objection
 from kubedial.engine.change.sensitive_fields import ALLOWED_CHANGES, SensitiveField
 from kubedial.engine.change.upgrade_filter import LEFT_OUT
@@ -240,8 +240,7 @@ def _is_known(path: FieldPath) -> bool:
 
 def _may_be_sensitive(path: FieldPath) -> bool:
     """Return True for an unknown name too: before 1.32, a drop-in's keys ignore letter case."""
-    if is_flag(path):
-        path = find_field_of_flag(path[0][2:]) or path
+    path = find_affected_field(path)
     return any(
         each[0] == path[0] for each in sensitive_fields.load_sensitive_fields()
     ) or not _is_known(path)

@@ -221,7 +221,9 @@ def _check_unapplied(current: Composition, wanted: Composition) -> Iterator[Obje
 def _check_heartbeat(changes: Iterable[Change], wanted: Composition) -> Iterator[Objection]:
     """Hold a timeout that a trial could miss: one successful heartbeat is enough for 40 s."""
     for change in changes:
-        ours = change.field == ("nodeStatusUpdateFrequency",) and wanted.values.get(change.field)
+        if change.field != ("nodeStatusUpdateFrequency",):
+            continue
+        ours = wanted.values.get(change.field) or wanted.uncovers(change.field)
         if ours and 0 < parse_duration(change.after) < SECOND:
             message = (
                 "nodeStatusUpdateFrequency is also the timeout of the node's heartbeats. "
@@ -236,7 +238,7 @@ def _check_logs_and_exec(
     if before and not all(map(before.get, _SERVE_LOGS_AND_EXEC)):
         return
     for name in _SERVE_LOGS_AND_EXEC:
-        if not after.get(name) and wanted.is_ours(after.origin(name)):
+        if not after.get(name) and (wanted.is_ours(after.origin(name)) or wanted.uncovers((name,))):
             message = (
                 f"{name}: false turns off kubectl logs, exec and port-forward for the node's pods. "
                 "If you intend that, add loses-logs-and-exec to spec.acknowledge."
@@ -249,7 +251,7 @@ def _check_static_pod_url(
 ) -> Iterator[Objection]:
     """Hold a new staticPodURL, because no trial would show that it never answers."""
     for name in ("staticPodURL", "staticPodURLHeader") if after.get("staticPodURL") else ():
-        ours = any(path[0] == name for path in wanted.values)
+        ours = any(path[0] == name for path in wanted.values) or wanted.uncovers((name,))
         if ours and after.get(name) != (before and before.get(name)):
             message = (
                 "until staticPodURL has answered, the kubelet does not stop or clean up deleted "
@@ -274,7 +276,7 @@ def _check_errors(
             # Only the next boot is in doubt, and another program may set the sysctls by then.
             # That is no reason to hold a change which does not turn the protection on.
             protected = current.effective and current.effective.get("protectKernelDefaults")
-            if protected or not ours:
+            if protected or not (ours or wanted.uncovers(("protectKernelDefaults",))):
                 continue
         # An old value of ours can become invalid too, for example when its file is removed.
         named = compose.find_named_values(error.field, wanted.values)
@@ -315,8 +317,9 @@ def _check_live_change(changes: Iterable[Change], after: Effective) -> Iterator[
         if change.needs in cases:
             rule, what = cases[change.needs]
             field = schema_for(after.release).field(change.field)
+            advice = f"{field.advice} " if field and field.advice else ""
             message = (
-                f"{format_path(change.field)} {what}. {field.advice if field else ''} "
+                f"{format_path(change.field)} {what}. {advice}"
                 f"To change it anyway, add {rule} to spec.acknowledge."
             )
             yield _report(rule, change.field, message)
