@@ -117,16 +117,17 @@ class _Decoder:
         self, struct: Field, key: str, node: DocumentNode, path: FieldPath
     ) -> Field | None:
         """Return the field for a key that is not exactly a field's name, and warn of the key."""
-        if not path and fold(key) in map(fold, HEADER_KEYS):
+        folded = fold(key)
+        if not path and folded in map(fold, HEADER_KEYS):
             return None
         warn, origin, drop_in = self.findings.append, node.origin, self._dialect.drop_in
         renamed = INTERNAL_NAMES if self._dialect.internal else {}
         for name, field in struct.fields.items():
-            if fold(key) == fold(renamed.get(name, name)):
+            if folded == fold(renamed.get(name, name)):
                 if key != renamed.get(name):
                     warn(decode_messages.wrong_case(path, key, name, origin, drop_in))
                 return field if drop_in else None
-            if fold(key) == fold(name):
+            if folded == fold(name):
                 warn(decode_messages.renamed(name, renamed[name], origin, self._schema.release))
                 return None
         suggest = len(self.findings) < decode_messages.MAX_SUGGESTIONS
