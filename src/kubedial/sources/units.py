@@ -117,7 +117,7 @@ class Unit:
         entries = [unescape_c(quoted) or _unescape_hex(bare) for quoted, bare in shown]
         if _UNPRINTABLE in entries:
             written = read_entries([*map(read_file, self.definition_files)], "Environment")
-            specifiers = _read_specifiers(self["Id"])
+            specifiers = read_specifiers(self["Id"])
             entries[:0] = (resolve_specifiers(each.word.text, specifiers) for each in written)
         return {name: value for name, _, value in (e.partition("=") for e in entries if "=" in e)}
 
@@ -169,7 +169,7 @@ def _unescape_hex(text: str) -> str:
     return re.sub(r"(?:\\x[0-9a-f]{2})+", lambda match: unescape_c(match[0]), text)
 
 
-def _read_specifiers(unit: str) -> dict[str, str]:
+def read_specifiers(unit: str) -> dict[str, str]:
     """Return what the specifiers stand for in a system service that is not from a template."""
     host, name = os.uname(), unit.removesuffix(".service")
     machine, boot = _read_texts(("/etc/machine-id", "/proc/sys/kernel/random/boot_id"))

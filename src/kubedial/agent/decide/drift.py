@@ -51,8 +51,9 @@ def describe_layer_edits(run: KubeletProcess, on_disk: KubeletInputs) -> Iterato
             yield _drift(DriftKind.LAYER_EDITED, field, path, message)
     old, new = (_flags(each.layers) for each in (run.inputs, on_disk))
     for name in sorted({name for name, _ in old ^ new}):
-        message = f"{name} has been edited since the kubelet started"
-        yield _drift(DriftKind.LAYER_EDITED, (name,), _COMMAND_LINE, message)
+        origin = on_disk.config.origin(name) or Origin("flag", name)
+        message = f"{origin} has been edited since the kubelet started"
+        yield _drift(DriftKind.LAYER_EDITED, (name,), _place(origin), message)
     for path in run.edited_since:
         message = "it changed after the kubelet started and before the agent could see it"
         yield _drift(DriftKind.LAYER_EDITED, (), path, message)
@@ -68,10 +69,12 @@ def describe_pending_restart(running: KubeletInputs, on_disk: KubeletInputs) -> 
         return  # It does not load, which WouldNotStart reports.
     for change in diff(now, later):
         edit = find_edit(change.field, now, later)
-        is_flag = change.field[0].startswith("--")
-        place = _COMMAND_LINE if is_flag else _place(edit.origin if edit else None)
+        origin = (
+            edit.origin if edit else later.origin(*change.field) if is_flag(change.field) else None
+        )
+        place = _place(origin) or (_COMMAND_LINE if is_flag(change.field) else "")
         old, new = ("unset" if each is None else each for each in (change.before, change.after))
-        cause = f" ({edit})" if edit and edit.removed else ""
+        cause = f" ({edit})" if edit and edit.removed else _describe_flag_line(origin)
         message = f"the next restart changes {format_path(change.field)} from {old} to {new}{cause}"
         yield _drift(DriftKind.RESTART_PENDING, change.field, place, message)
 
@@ -79,6 +82,7 @@ def describe_pending_restart(running: KubeletInputs, on_disk: KubeletInputs) -> 
 def describe_errors(errors: Iterable[Finding]) -> Iterator[Drift]:
     for error in errors:
         line = f" (line {error.origin.line})" if error.origin and error.origin.line else ""
+        line = _describe_flag_line(error.origin) or line
         message = f"the kubelet would not start again: {error.message}{line}. {error.fix}"
         yield _drift(DriftKind.WOULD_NOT_START, error.field, _place(error.origin), message)
 
@@ -90,7 +94,11 @@ def describe_refusal(error: str) -> Drift:
 def _place(origin: Origin | None) -> str:
     if origin is None or origin.kind == "default":
         return ""
-    return origin.source if origin.kind == "file" else _COMMAND_LINE
+    return origin.source if origin.kind == "file" else origin.file or _COMMAND_LINE
+
+
+def _describe_flag_line(origin: Origin | None) -> str:
+    return f" ({origin.file}:{origin.line})" if origin and origin.file else ""
 
 
 def _flags(layers: Layers) -> set[tuple[str, str | None]]:

@@ -44,11 +44,12 @@ class DriftMonitor:
             text = run.inputs.drop_in if state.trial else state.active.drop_in
             if on_disk.layers.drop_ins and text != on_disk.drop_in:
                 on_disk = on_disk.with_drop_in(text)
-        if run.edited_since or run.inputs != on_disk:
+        edited = run.inputs.differs_from(on_disk)
+        if run.edited_since or edited:
             yield from drifts.describe_layer_edits(run, on_disk)
             yield from drifts.describe_pending_restart(run.inputs, on_disk)
         if state.trial is None and not observed.runtime.problem:
-            yield from self._would_not_start(on_disk, edited=run.inputs != on_disk)
+            yield from self._would_not_start(on_disk, edited=edited)
 
     def _would_not_start(self, on_disk: KubeletInputs, *, edited: bool) -> Iterator[Drift]:
         """Yield why the next start would fail. Even with no edit, a named file may have gone."""
@@ -64,4 +65,5 @@ def _with_our_flag_as_in(running: KubeletInputs, on_disk: KubeletInputs) -> Kube
     ran, next_ = (wrapper.without_config_dir(each.layers.flags) for each in (running, on_disk))
     flags = on_disk.layers.flags if running.layers.drop_ins else next_
     flags = running.layers.flags if ran == next_ else flags
-    return replace(on_disk, layers=replace(on_disk.layers, flags=flags))
+    lines = (running if ran == next_ else on_disk).layers.flag_lines
+    return replace(on_disk, layers=replace(on_disk.layers, flags=flags, flag_lines=lines))

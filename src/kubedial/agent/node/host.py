@@ -35,6 +35,7 @@ from kubedial.engine.validation import find_stale_checkpoints, list_named_cgroup
 from kubedial.errors import KubedialError
 from kubedial.sources.facts import read_facts
 from kubedial.sources.files import file_stamp, read_file
+from kubedial.sources.flag_origins import with_flag_lines
 from kubedial.sources.policy import read_policy
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,11 @@ class Host:
 
     def refresh(self) -> None:
         """Read the node again. Raises KubedialError without a kubelet, OSError without systemd."""
-        self.running, self.on_disk, self._pid, sources = self.launcher.read()
+        running, on_disk, self._pid, sources = self.launcher.read()
+        self.on_disk = with_flag_lines(on_disk, self.launcher.unit)
+        self.running = running and msgspec.structs.replace(
+            running, inputs=with_flag_lines(running.inputs, self.launcher.unit)
+        )
         self.policy = read_policy()
         environment = self._environment.read(self._pid if self.running else 0, self.launcher.unit)
         self.sign_in = SignIn.of(self.on_disk, environment)

@@ -50,6 +50,11 @@ class KubeletInputs(msgspec.Struct, frozen=True, kw_only=True):
             return self
         return replace(self, layers=with_drop_in(self.layers, text or None))
 
+    def differs_from(self, other: "KubeletInputs") -> bool:
+        """Return True if they differ in more than where their flags are written."""
+        layers = msgspec.structs.replace(self.layers, flag_lines=other.layers.flag_lines)
+        return msgspec.structs.replace(self, layers=layers) != other
+
     def with_values(self, values: Values) -> "KubeletInputs":
         return self.with_drop_in(drop_in_text(values) if values else "")
 

@@ -10,7 +10,7 @@ from kubedial.engine.loading import decode_messages
 from kubedial.engine.loading.draft import Draft
 from kubedial.engine.loading.flag_edits import with_edited_flags
 from kubedial.engine.loading.flag_values import SYNTAXES
-from kubedial.engine.loading.flags import GREEDY_SWITCHES, Argument, split_flags
+from kubedial.engine.loading.flags import GREEDY_SWITCHES, Argument, locate_flag, split_flags
 from kubedial.engine.release import Release
 from kubedial.engine.scalars import parse_duration
 from kubedial.engine.schema import Flag, flag_releases, schema_for
@@ -181,13 +181,7 @@ class CommandLine:
         self.findings.append(Finding.error("flag-malformed", message, fix, origin, field))
 
     def _origin(self, argument: Argument) -> Origin:
-        if self._fixed_origin:
-            return self._fixed_origin
-        name = f"--{argument.name}" if argument.name else "command line"
-        if argument.first >= len(self._layers.flag_lines):
-            return Origin("flag", name)
-        file, line = self._layers.flag_lines[argument.first]
-        return Origin("flag", name, line or None, file=file)
+        return self._fixed_origin or locate_flag(argument, self._layers)
 
 
 def _add_entries(draft: Draft, flag: Flag, entries: dict[str, Any], origin: Origin) -> None:

@@ -67,10 +67,21 @@ def read_environment_file(path: str, text: str) -> EnvironmentFile:
     return found
 
 
+def locate_variables(path: str, text: str) -> dict[str, Variable]:
+    """Return the variables of a node's own file. Like systemd, this ignores other lines."""
+    variables, line = {}, 1
+    for match in _LINE.finditer(text.replace("\r\n", "\n")):
+        if match["name"]:
+            value, origin = _parse_value(match), Origin("file", path, line)
+            words = locate_words(split_words(value), match[0], origin)
+            variables[match["name"]] = Variable(value, words)
+        line += match[0].count("\n")
+    return variables
+
+
 def parse_assignments(text: str) -> Iterator[tuple[str, str]]:
-    """Yield every variable of an environment file. Like systemd, this ignores other lines."""
-    lines = _LINE.finditer(text.replace("\r\n", "\n"))
-    return ((match["name"], _parse_value(match)) for match in lines if match["name"])
+    """Yield the name and last value of each variable of an environment file."""
+    return ((name, each.value) for name, each in locate_variables("", text).items())
 
 
 def split_words(value: str) -> list[str]:

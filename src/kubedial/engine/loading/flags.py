@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kubedial.engine import tables
+from kubedial.engine.findings import Origin
+from kubedial.engine.layers import Layers
 
 IGNORE_EVICTION = "experimental-allocatable-ignore-eviction"
 """With this flag, hard eviction thresholds take nothing out of allocatable."""
@@ -78,6 +80,15 @@ def list_flag_names(*, switches: bool) -> list[str]:
 def get_flag_kind(name: str) -> str:
     """Return how a flag's value is written, as a key of `SYNTAXES`, or "" for an unknown flag."""
     return _kinds().get(name, "")
+
+
+def locate_flag(argument: Argument, layers: Layers) -> Origin:
+    """Return the origin of an argument of `layers.flags`, with its file and line if known."""
+    name = f"--{argument.name}" if argument.name else "command line"
+    if argument.first >= len(layers.flag_lines):
+        return Origin("flag", name)
+    file, line = layers.flag_lines[argument.first]
+    return Origin("flag", name, line or None, file=file)
 
 
 def _argument_at(flags: Sequence[str], index: int) -> Argument:
