@@ -83,7 +83,7 @@ def test_explain_lists_the_files_and_every_layer_of_a_value() -> None:
     assert ["3", "conf.d/10.conf"] in table
     assert ["conf.d/20.yaml", "its name does not end in .conf"] in table
     assert ["port", "10250", "default"] in table
-    assert ["--node-ip", "10.0.0.1"] in table
+    assert ["--node-ip", "10.0.0.1", "flags.env:1"] in table
 
 
 def test_explain_leaves_out_what_only_restates_a_default() -> None:

@@ -1,17 +1,20 @@
 """Says where each value came from, and what a field is. All results have secrets redacted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from kubedial.engine.effective import Effective, Setting
-from kubedial.engine.fieldpaths import format_path, leaves
+from kubedial.engine.fieldpaths import format_path, leaves, overlap, parse_path
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.kubeadm.patchfiles import read_patch_directory
 from kubedial.engine.layers import DropInFolder, Layers, Skipped
 from kubedial.engine.loader import order_drop_ins
 from kubedial.engine.loading import decode_messages, defaults
+from kubedial.engine.loading.config_file import find_overlay
+from kubedial.engine.loading.flag_edits import find_flag_edits, flag_path, locate_flag_edits
+from kubedial.engine.loading.flags import locate_flag, split_flags
 from kubedial.engine.redaction import redact_flag, redact_path, redact_value
 from kubedial.engine.schema import Field, Needs, Schema, field_releases, gate_releases, schema_for
 from kubedial.engine.words import find_nearest
@@ -25,6 +28,18 @@ class Value(msgspec.Struct, frozen=True):
     origin: Origin
     overrides: tuple[Setting, ...] = ()
     """The earlier settings, latest first."""
+
+
+class GivenFlag(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One flag of the node's own command line, or one that a profile sets or removes."""
+
+    flag: str
+    value: str | None
+    """None for a flag that a profile removes, and that the command line does not have."""
+    field: str = ""
+    origin: Origin | None = None
+    dropped: Origin | None = None
+    """The profile that removes or replaces it, so that the kubelet does not get it."""
 
 
 class Description(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -47,15 +62,26 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True,
     values: tuple[Value, ...]
     flags: dict[str, str]
     """The flags that set no field."""
+    command_line: tuple[GivenFlag, ...] = ()
 
 
-def explain(layers: Layers, effective: Effective, path: FieldPath = ()) -> Explanation:
-    """Explain the values at or below `path`. Raises UsageError if there is no such field."""
+def explain(
+    layers: Layers,
+    effective: Effective,
+    path: FieldPath = (),
+    profiles: Mapping[FieldPath, str] | None = None,
+) -> Explanation:
+    """Explain the values at or below `path`. Raises UsageError if there is no such field.
+
+    `profiles` names the profile behind each value of kubedial's drop-in.
+    """
     schema = schema_for(effective.release)
     drop_ins, skipped = order_drop_ins(layers.drop_ins) if layers.drop_ins else ([], [])
     patches = read_patch_directory(layers.patches or DropInFolder(""))
     files = [layers.config, *patches.files, layers.instance_config, *drop_ins]
     flags = {} if path else effective.flags
+    overlay = find_overlay(layers.config)
+    given = _explain_flags(overlay.add_flags(layers) if overlay else layers, schema, profiles or {})
     return Explanation(
         release=str(effective.release),
         checked_against_binary=schema.checked,
@@ -64,7 +90,39 @@ def explain(layers: Layers, effective: Effective, path: FieldPath = ()) -> Expla
         skipped=(*patches.skipped, *skipped),
         values=tuple(_explain_values(effective, path)),
         flags={f"--{name}": redact_flag(name, flags[name]) for name in sorted(flags)},
+        command_line=tuple(each for each in given if not path or _sets(each, path)),
     )
+
+
+def _explain_flags(
+    layers: Layers, schema: Schema, profiles: Mapping[FieldPath, str]
+) -> Iterator[GivenFlag]:
+    """Yield the node's own flags in their order, and then what is left of the profiles' edits."""
+    edits = find_flag_edits(layers)
+    places = {
+        name: msgspec.structs.replace(origin, profile=profiles.get(flag_path(name), ""))
+        for name, origin in locate_flag_edits(layers).items()
+    }
+
+    def build(name: str, value: str | None, origin: Origin | None) -> GivenFlag:
+        is_set_by_us = origin is None and value is not None
+        return GivenFlag(
+            flag=f"--{name}",
+            value=value and redact_flag(name, value),
+            field=format_path(schema.flags[name].field) if name in schema.flags else "",
+            origin=places[name] if is_set_by_us else origin,
+            dropped=None if is_set_by_us else places.get(name),
+        )
+
+    own = [each for each in split_flags(layers.flags) if each.name]
+    yield from (build(each.name, each.value or "", locate_flag(each, layers)) for each in own)
+    for name, value in edits.items():
+        if value is not None or all(each.name != name for each in own):
+            yield build(name, value, None)
+
+
+def _sets(given: GivenFlag, path: FieldPath) -> bool:
+    return bool(given.field) and overlap(parse_path(given.field), path)
 
 
 def _explain_values(effective: Effective, asked: FieldPath) -> Iterator[Value]:
@@ -143,6 +201,9 @@ def _unknown_field_error(schema: Schema, path: FieldPath) -> UsageError:
         when = decode_messages.describe_availability(releases, schema.release)
         fix = "Choose the release with --kubelet-version."
         return UsageError(f"kubelet {schema.release} has no {name}, which {when}", fix)
+    if (flag := schema.flags.get(name)) and not flag.field:
+        fix = "Leave it out: `explain` lists such flags last, each with its file and line."
+        return UsageError(f"--{name} is a flag that has no field", fix)
     known = {format_path(field.path): field.path for field in schema.walk()}
     known |= {f"featureGates.{gate}": ("featureGates", gate) for gate in schema.gates}
     aliases = {path[-1]: path for path in known.values()}

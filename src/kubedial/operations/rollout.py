@@ -12,8 +12,10 @@ from kubedial.api.install.rbac import MANAGED_SELECTOR
 from kubedial.api.meta import NAMESPACE
 from kubedial.api.nodeconfig import FREEZE_ANNOTATION, NODE_CONFIGS
 from kubedial.api.profile import PROFILES, KubeletProfile
+from kubedial.engine.change.dropin import Values
+from kubedial.engine.change.flag_changes import build_flags_spec
 from kubedial.engine.loading.flag_edits import is_flag
-from kubedial.engine.redaction import redact, redact_flag
+from kubedial.engine.redaction import redact
 from kubedial.errors import KubedialError
 from kubedial.fleet.model.history import group_by_profile
 from kubedial.fleet.model.revisions import build_revision
@@ -60,8 +62,7 @@ def read_revisions(client: Client, profile: KubeletProfile) -> Iterator[dict[str
     states[find_revision(profile)] = ProfileState(name, profile).reason
     for each in group_by_profile(stored).get(name, []):
         content = json.loads(each.data.content)
-        edits = {key[2:]: content.pop(key) for key in list(content) if is_flag((key,))}
-        to_set = {key: redact_flag(key, str(v)) for key, v in edits.items() if v is not None}
+        edits: Values = {(key,): content.pop(key) for key in list(content) if is_flag((key,))}
         yield {
             "number": each.revision,
             "revision": each.data.revision,
@@ -71,7 +72,7 @@ def read_revisions(client: Client, profile: KubeletProfile) -> Iterator[dict[str
             "priority": each.data.priority,
             "autoReserve": list(each.data.auto_reserve),
             "config": redact(content),
-            "flags": {"remove": [key for key in edits if key not in to_set], "set": to_set},
+            "flags": {"remove": [], "set": {}} | build_flags_spec(edits),
         }
 
 

@@ -10,10 +10,12 @@ from kubedial.cli import options
 from kubedial.cli.inputs.layer_options import InputCommand, input_options, node_options
 from kubedial.cli.inputs.layers import Input, InputOptions
 from kubedial.cli.inputs.loading import load_input
+from kubedial.cli.output.flag_view import build_flag_row
 from kubedial.cli.output.tables import NEEDS, format_change, print_table
 from kubedial.cli.output.terminal import colourize, dim, escape, print_data
 from kubedial.convert.diff import NEW_GATE_DEFAULTS, find_cause, group_by_need
 from kubedial.engine.change.difference import Change, diff
+from kubedial.engine.change.flag_changes import FlagChange, diff_flag_edits
 from kubedial.engine.effective import Effective
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.release import Release
@@ -60,16 +62,19 @@ def command(
     before = load_input(old)
     after = load_input(new, already_printed=before.findings)
     changes = diff(before, after)
+    # A profile's edit matters even without a node, on whose command line it would show.
+    edits = diff_flag_edits(old.layers, new.layers, new.set_by)
+    flags = [each for each in edits if new.profile or old.profile or each.before != each.after]
     if output == "text":
-        _print_changes(changes, before, after)
+        _print_changes(changes, flags, before, after)
     else:
         rows = [
             asdict(each) | {"field": format_path(each.field), "origin": find_cause(each, after)}
             for each in changes
         ]
         sides = [{"name": side.name, "release": str(side.release)} for side in (old, new)]
-        print_data({"before": sides[0], "after": sides[1], "changes": rows}, output)
-    if changes and exit_code:
+        print_data({"before": sides[0], "after": sides[1], "changes": rows, "flags": flags}, output)
+    if (changes or flags) and exit_code:
         raise click.exceptions.Exit(1)
 
 
@@ -115,9 +120,18 @@ def _read_sides(
     return before.read_one(file), after.read_one(None if after.config else file)
 
 
-def _print_changes(changes: tuple[Change, ...], before: Effective, after: Effective) -> None:
+def _print_changes(
+    changes: tuple[Change, ...], flags: list[FlagChange], before: Effective, after: Effective
+) -> None:
+    named = {format_path(each.field) for each in changes}
+    if rows := [build_flag_row(each) for each in flags if each.flag not in named]:
+        click.echo(colourize("Flags that profiles edit", bold=True))
+        print_table(rows, "  ")
+        click.echo()
     if not changes:
-        click.echo("No change: the kubelet gets the same settings.")
+        click.echo(
+            "No value changes." if flags else "No change: the kubelet gets the same settings."
+        )
         return
     for name, members in group_by_need(changes, before, after).items():
         click.echo(colourize(_TITLES[name], fg=_COLOURS.get(name), bold=True))

@@ -8,12 +8,19 @@ import click
 
 from kubedial.cli import options
 from kubedial.cli.inputs.layer_options import InputCommand, input_options, node_options
-from kubedial.cli.inputs.layers import InputOptions
+from kubedial.cli.inputs.layers import Input, InputOptions
 from kubedial.cli.inputs.loading import load_input
-from kubedial.cli.output.tables import NEEDS, format_value, print_table
+from kubedial.cli.output.tables import NEEDS, format_place, format_value, print_table
 from kubedial.cli.output.terminal import colourize, dim, escape, measure_terminal, print_data
 from kubedial.engine.effective import Setting
-from kubedial.engine.explanation import Description, Explanation, Value, describe, explain
+from kubedial.engine.explanation import (
+    Description,
+    Explanation,
+    GivenFlag,
+    Value,
+    describe,
+    explain,
+)
 from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.layers import Layers
 from kubedial.engine.loading.config_file import find_overlay
@@ -27,10 +34,12 @@ _TEXT_WIDTH = 88
 @click.argument("arguments", nargs=-1, metavar="[FIELD] [FILE]")
 @input_options
 @node_options
+@click.option("--host", is_flag=True, help="This machine's kubelet, as it will start next.")
 @options.output("text", "json", "yaml")
-def command(inputs: InputOptions, arguments: tuple[str, ...], output: str) -> None:
+def command(inputs: InputOptions, arguments: tuple[str, ...], host: bool, output: str) -> None:
     """Show which file, flag or default set each value, and what it overrode.
 
+    It names the file and line of each flag, and the flags that profiles remove or set.
     With a FIELD, also show its type, default and flag, and what changing it on a live node needs.
     FILE is anything with a kubelet configuration in it, or - for standard input.
 
@@ -40,23 +49,34 @@ def command(inputs: InputOptions, arguments: tuple[str, ...], output: str) -> No
       kubedial explain evictionHard.memory.available config.yaml
       kubedial explain cpuManagerPolicy
       kubedial explain maxPods --node worker-7
+      sudo kubedial explain --host
     """
     schema = schema_for(inputs.release)
     field, file = _parse_arguments(arguments, schema)
     path = parse_path(field) if field else ()
-    if path and file is None and not (inputs.has_layers or inputs.node):
+    if path and file is None and not (inputs.has_layers or inputs.node or host):
         description = describe(schema, path)
         if output == "text":
             _print_description(description, str(schema.release))
         else:
             print_data({"release": str(inputs.release), "field": description}, output)
         return
-    source = inputs.read_one(file)
-    explanation = explain(source.layers, load_input(source), path)
+    source = _read_host(inputs, file) if host else inputs.read_one(file)
+    explanation = explain(source.layers, load_input(source), path, source.set_by)
     if output == "text":
         _print_explanation(explanation, source.layers)
     else:
         print_data(explanation, output)
+
+
+def _read_host(inputs: InputOptions, file: str | None) -> Input:
+    from kubedial.agent.node.host import open_host  # Files need none of the agent.
+
+    if file or inputs.node or inputs.has_layers:
+        raise UsageError("--host is the whole input", "Give no file, flag or --node with it.")
+    kubelet = open_host().on_disk
+    release = inputs.release if inputs.is_release_given else kubelet.release
+    return Input(name="this host", layers=kubelet.layers, release=release, arguments=("--host",))
 
 
 def _parse_arguments(arguments: tuple[str, ...], schema: Schema) -> tuple[str | None, str | None]:
@@ -83,7 +103,7 @@ def _print_explanation(explanation: Explanation, layers: Layers) -> None:
         click.echo()
     _print_heading(f"Layers of kubelet {explanation.release}, lowest first")
     overlay = find_overlay(layers.config)
-    has_flags = layers.flags or (overlay and overlay.flags)
+    has_flags = layers.flags or explanation.flags or (overlay and overlay.flags)
     names = ["defaults", *explanation.files, *(["flags"] if has_flags else [])]
     if overlay and overlay.platform.base:
         names.insert(1, f"what {overlay.platform.name} sets")
@@ -96,15 +116,42 @@ def _print_explanation(explanation: Explanation, layers: Layers) -> None:
         _print_values("Value", list(explanation.values))
         if not explanation.values:
             click.echo("\nNo layer sets it.")
+        _print_dropped_flags(explanation.command_line)
         return
     values = [_drop_noise(value) for value in explanation.values]
     _print_values("Set by a file or flag", [value for value in values if _was_set(value)])
     _print_values("Left at the default", [value for value in values if not _was_set(value)])
     if zeros := sum(map(_was_set, explanation.values)) - sum(map(_was_set, values)):
         click.echo(dim(f"  A file sets {zeros} of these to zero, which selects the default."))
-    if explanation.flags:
+    _print_fieldless_flags(explanation)
+    _print_dropped_flags(explanation.command_line)
+
+
+def _print_fieldless_flags(explanation: Explanation) -> None:
+    rows = []
+    for flag, value in explanation.flags.items():
+        given = (each for each in explanation.command_line if each.flag == flag)
+        places = (format_place(each.origin) for each in given if not each.dropped)
+        place = ", ".join(dict.fromkeys(filter(None, places)))
+        rows.append((flag, format_value(value), colourize(escape(place), fg="cyan")))
+    if rows:
         _print_heading("\nFlags that have no field")
-        rows = [(name, format_value(value)) for name, value in explanation.flags.items()]
+        print_table(rows, "  ")
+
+
+def _print_dropped_flags(command_line: tuple[GivenFlag, ...]) -> None:
+    rows = [
+        (
+            escape(each.flag),
+            dim("(not given)") if each.value is None else format_value(each.value),
+            dim(escape(format_place(each.origin))),
+            colourize(escape(f"by {format_place(each.dropped)}"), fg="cyan"),
+        )
+        for each in command_line
+        if each.dropped
+    ]
+    if rows:
+        _print_heading("\nFlags that a profile removes or replaces")
         print_table(rows, "  ")
 
 

@@ -3,13 +3,14 @@
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
 from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
-from kubedial.api.profile import KubeletProfile, Reason
+from kubedial.api.profile import MAX_FLAGS, KubeletProfile, Reason
 from kubedial.cli import options
+from kubedial.cli.output.flag_view import describe_flags
 from kubedial.cli.output.profile_view import NO_PROFILES, build_profile_data, choose_colour
 from kubedial.cli.output.tables import build_heading, print_table
 from kubedial.cli.output.terminal import (
@@ -20,8 +21,10 @@ from kubedial.cli.output.terminal import (
     print_note,
     print_wrapped,
 )
+from kubedial.engine.change.flag_changes import build_flags_spec
 from kubedial.engine.words import format_list
 from kubedial.fleet.model.nodes import stays_unconfirmed
+from kubedial.fleet.model.profile_flags import read_flag_values
 from kubedial.fleet.rollout.targets import FLEET_FROZEN
 from kubedial.fleet.views.node_rows import NodeOverview, build_node_row
 from kubedial.fleet.views.profile_state import ProfileState
@@ -90,7 +93,7 @@ def _print_status(status: _Status, output: str, named: bool) -> None:
     if not named:
         _print_profiles(status.profiles, everything=output == "wide")
     if named or output == "wide":
-        _print_each_node(status.nodes)
+        _print_each_node(status.nodes, named)
     else:
         _print_node_groups(status.nodes)
     if status.frozen:
@@ -118,11 +121,18 @@ def _print_profiles(profiles: Mapping[str, KubeletProfile], everything: bool) ->
         rows.append((state.name, priority, revision, updated, _format_state(state.reason)))
     print_table(rows)
     _print_rest(len(states) - len(shown), "profiles")
+    for state in shown:
+        if flags := build_flags_spec(read_flag_values(profiles[state.name].spec)):
+            _print_flags(state.name, flags, everything)
     unsettled = [state for state in shown if state.reason != Reason.PROMOTED]
     for state in unsettled if everything else unsettled[:_MOST_NOTES]:
         message = state.message if everything else clipped(state.message, 2 * _LONGEST_NOTE)
         print_wrapped(message, indent=2, label=f"{state.name}:", colour=choose_colour(state.reason))
     click.echo()
+
+
+def _print_flags(subject: str, flags: Mapping[str, Any], everything: bool) -> None:
+    print_wrapped(f"{subject} {describe_flags(flags, MAX_FLAGS if everything else 3)}", indent=2)
 
 
 def _print_node_groups(overviews: Sequence[NodeOverview]) -> None:
@@ -148,7 +158,7 @@ def _print_node_groups(overviews: Sequence[NodeOverview]) -> None:
     _print_unconfirmed(overviews)
 
 
-def _print_each_node(overviews: Sequence[NodeOverview]) -> None:
+def _print_each_node(overviews: Sequence[NodeOverview], named: bool) -> None:
     rows = [build_heading("NODE", "STATE", "KUBELET", "ASSIGNED", "ACTIVE", "LAST-KNOWN-GOOD")]
     for each in overviews:
         names = (each.kubelet_version, each.assigned, each.active, each.last_known_good)
@@ -156,6 +166,8 @@ def _print_each_node(overviews: Sequence[NodeOverview]) -> None:
     print_table(rows)
     for each in overviews:
         _print_error(each)
+        if each.flags and named:
+            _print_flags(f"{each.name}: its assignment", each.flags, everything=True)
         notes = [value.message for value in each.unapplied]
         for note in (*notes, each.stale_pods.message) if each.stale_pods else notes:
             print_wrapped(note, indent=2, label=f"{each.name}:", colour="yellow")

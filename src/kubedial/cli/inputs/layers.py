@@ -18,6 +18,7 @@ from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.kubeadm import PATCH_SUFFIXES
 from kubedial.engine.layers import DropInFolder, File, Layers
 from kubedial.engine.loading.config_file import DEFAULT_CONFIG
+from kubedial.engine.loading.flag_edits import flag_path
 from kubedial.engine.loading.flags import FLAGS_INCOMPLETE, flag_value, split_flags
 from kubedial.engine.release import Release
 from kubedial.engine.schema import DEFAULT_RELEASE, RELEASES, schema_for
@@ -40,7 +41,7 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     profile: Discovery | None = None
     """Set if the input is a KubeletProfile. Its config is then a drop-in over the defaults."""
     set_by: dict[FieldPath, str] = {}
-    """For a live node, the profile behind each value of kubedial's drop-in."""
+    """The profile behind each value of a live node's drop-in, and behind each edit to a flag."""
     facts: HostFacts | None = None
     """For a live node, what is known of its host."""
     arguments: tuple[str, ...] = ()
@@ -215,17 +216,15 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
         print_note(*found.notes)
         if self.for_kubelet:
             _note_if_unusable(found, shlex.quote(argument), bool(shared.patches))
+        if found.flags:
+            from kubedial.fleet.model.profile_flags import read_written_flags  # Few have any.
+
+            file = replace(file, flag_edits=read_written_flags(found.flags))
         layers = replace(shared, config=file)
         if found.profile is not None:
             others = shared.drop_ins or DropInFolder(file.path)
             drop_ins = replace(others, files=(*others.files, *found.unset, file))
             layers = replace(shared, config=DEFAULT_CONFIG, drop_ins=drop_ins)
-        if found.flags:
-            from kubedial.fleet.model.profile_flags import (
-                apply_written_flags,  # Few inputs have any.
-            )
-
-            layers = apply_written_flags(layers, found.flags)
         name = file.path if alone or not file.document else str(file.document.root.origin)
         selection = () if alone else (f"--select={_name_in_file(found)}",)
         return Input(
@@ -234,6 +233,7 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
             layers=layers,
             release=self._choose_release(found),
             profile=None if found.profile is None else found,
+            set_by={flag_path(name): found.profile or "" for name, _, _ in file.flag_edits},
             arguments=(argument, *selection, *self._arguments),
         )
 

@@ -2,10 +2,11 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
+from kubedial.cli.output.flag_view import build_flag_row
 from kubedial.cli.output.tables import NEEDS, format_age, format_change, format_value, print_table
 from kubedial.cli.output.terminal import colourize, dim, escape, print_wrapped
 from kubedial.engine.words import format_count, format_list
@@ -84,9 +85,7 @@ def _print_groups(outcome: Outcome, groups: list[OutcomeGroup], most: int) -> No
         nodes, names = format_count(len(group.nodes)), dim(format_list(group.nodes, 3))
         heading = colourize(f"{nodes}{leaving} {words}", fg=colour, bold=True)
         click.echo(f"{heading}  {names}")
-        print_table([_build_row(change) for change in group.changes[:_MOST_CHANGES]], "    ")
-        if len(group.changes) > _MOST_CHANGES:
-            click.echo(dim(f"    and {len(group.changes) - _MOST_CHANGES} more values"))
+        _print_changes(group)
         for remark in group.remarks[:_MOST_CHANGES]:
             rule = f" [{remark.rule}]" if remark.rule else ""
             print_wrapped(remark.message + rule, indent=4, label=f"{remark.reason}:", colour=colour)
@@ -114,12 +113,30 @@ def _print_marked(pods: Sequence[MarkedPod]) -> None:
         print_wrapped(f"{fix}.", indent=4, label=f"for {cause}:")
 
 
+def _print_changes(group: OutcomeGroup) -> None:
+    """Print the values that change, and then the flags. A flag without a field can be both."""
+    by_name = {each.field: each for each in group.changes}
+    flags = [
+        build_flag_row(each, *_list_notes(by_name.pop(each.flag, None))) for each in group.flags
+    ]
+    values = [_build_row(each) for each in by_name.values()]
+    print_table([*values[:_MOST_CHANGES], *flags[:_MOST_CHANGES]], "    ")
+    rest = {"more value": values[_MOST_CHANGES:], "more flag": flags[_MOST_CHANGES:]}
+    if counts := [format_count(len(rows), noun) for noun, rows in rest.items() if rows]:
+        click.echo(dim(f"    and {' and '.join(counts)}"))
+
+
 def _build_row(change: ValueChange) -> tuple[str, ...]:
     source = f"from {change.profile}" if change.profile else ""
-    needs = "" if change.needs == "harmless" else NEEDS[change.needs]
-    weakens = "weakens security" if change.weakens_security else ""
-    notes = dim(escape("; ".join(filter(None, (source, needs, weakens)))))
+    notes = dim(escape("; ".join(filter(None, (source, *_list_notes(change))))))
     return escape(change.field), format_change(change.before, change.after), notes
+
+
+def _list_notes(change: ValueChange | None) -> Iterator[str]:
+    if change and change.needs != "harmless":
+        yield NEEDS[change.needs]
+    if change and change.weakens_security:
+        yield "weakens security"
 
 
 def _print_batches(plan: Preview) -> None:

@@ -8,8 +8,10 @@ from kubedial.api.profile import KubeletProfile
 from kubedial.cli.output.tables import build_heading, format_age, format_value, print_table
 from kubedial.cli.output.terminal import escape, print_wrapped
 from kubedial.engine.change.dropin import flatten
+from kubedial.engine.change.flag_changes import build_flags_spec
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.words import format_list
+from kubedial.fleet.model.profile_flags import read_flag_values
 from kubedial.fleet.rollout.problems import format_problem_nodes
 from kubedial.fleet.views.profile_state import ProfileState
 
@@ -49,6 +51,7 @@ def build_profile_data(profile: KubeletProfile) -> dict[str, object]:
         "ready": state.has("Ready"),
         "state": state.reason,
         "message": state.message,
+        "flags": build_flags_spec(read_flag_values(profile.spec)),
         "status": profile.status,
     }
 

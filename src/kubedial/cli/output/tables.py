@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from kubedial.cli.output.terminal import colourize, dim, escape, measure_terminal
+from kubedial.engine.findings import Origin
 from kubedial.engine.schema import Needs
 
 NEEDS: dict[Needs, str] = {
@@ -49,6 +50,13 @@ def format_age(seconds: float) -> str:
 def format_change(before: Any, after: Any) -> str:
     new = "(another secret)" if before == after else format_value(after)  # Both are redacted.
     return f"{format_value(before)} {dim('->')} {colourize(new, bold=True)}"
+
+
+def format_place(flag: Origin | None) -> str:
+    """Return the profile, or the file and line, that a flag comes from. Empty if not known."""
+    if flag is None or not (flag.profile or flag.file):
+        return ""
+    return f"profile {flag.profile}" if flag.profile else f"{flag.file}:{flag.line}"
 
 
 def build_heading(*titles: str) -> tuple[str, ...]:

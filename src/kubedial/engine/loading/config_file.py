@@ -32,6 +32,8 @@ class FoundConfig(File, frozen=True, kw_only=True):
     """What is wrong with the header, or why there is no document."""
     overlay: "Overlay | None" = None
     """For a platform's file: its flags, and the base that the document is laid over."""
+    flag_edits: tuple[tuple[str, str | None, int], ...] = ()
+    """For a profile: the name, value and line of each entry of its `spec.flags`."""
 
 
 def find_overlay(file: File | None) -> "Overlay | None":

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from kubedial.engine.findings import FieldPath
-from kubedial.engine.layers import File, Layers
+from kubedial.engine.findings import FieldPath, Origin
+from kubedial.engine.layers import Layers
+from kubedial.engine.loading.config_file import FoundConfig
 from kubedial.engine.loading.flags import split_flags
 
 DROP_IN_NAME = "90-kubedial.conf"
@@ -63,6 +64,17 @@ def read_flag_edits(drop_in: str) -> FlagEdits:
     return {name: value for name, value, _ in _read_lines(drop_in)}
 
 
+def find_flag_edits(layers: Layers) -> FlagEdits:
+    """Return the edits in kubedial's drop-in, if that is among the layers."""
+    return {name: value for name, value, _ in _find_edits(layers)[1]}
+
+
+def locate_flag_edits(layers: Layers) -> dict[str, Origin]:
+    """Return the file and line of each edit that `find_flag_edits` gives."""
+    path, lines = _find_edits(layers)
+    return {name: Origin("flag", f"--{name}", line, file=path) for name, _, line in lines}
+
+
 def _read_lines(drop_in: str) -> list[tuple[str, str | None, int]]:
     """Return the name, the value and the line's number of each edit."""
     found: list[tuple[str, str | None, int]] = []
@@ -96,11 +108,10 @@ def _find_kept_words(flags: Sequence[str], edited: Mapping[str, object]) -> tupl
 
 def with_edited_flags(layers: Layers) -> Layers:
     """Return the layers with the command line that the kubelet gets, after our drop-in's edits."""
-    drop_in = _find_drop_in(layers)
-    lines = _read_lines(drop_in.content.decode(errors="replace")) if drop_in else []
-    if not drop_in or not lines:
+    path, lines = _find_edits(layers)
+    if not lines:
         return layers
-    places = {name: (drop_in.path, number) for name, _, number in lines}
+    places = {name: (path, number) for name, _, number in lines}
     return apply_flag_edits(layers, {name: value for name, value, _ in lines}, places)
 
 
@@ -124,8 +135,14 @@ def without_flag_lines(drop_in: str) -> str:
     return "\n".join(line for n, line in enumerate(drop_in.split("\n"), 1) if n not in numbers)
 
 
-def _find_drop_in(layers: Layers) -> File | None:
+def _find_edits(layers: Layers) -> tuple[str, Sequence[tuple[str, str | None, int]]]:
+    """Return the path and the edits of our drop-in, or of a profile's file that stands for it."""
     if layers.drop_ins is None:
-        return None
-    path = posixpath.join(layers.drop_ins.path, DROP_IN_NAME)
-    return next((file for file in layers.drop_ins.files if file.path == path), None)
+        return "", ()
+    ours = posixpath.join(layers.drop_ins.path, DROP_IN_NAME)
+    for file in reversed(layers.drop_ins.files):
+        if isinstance(file, FoundConfig) and file.flag_edits:
+            return file.path, file.flag_edits
+        if file.path == ours:
+            return ours, _read_lines(file.content.decode(errors="replace"))
+    return "", ()

@@ -15,10 +15,8 @@ from kubedial.engine.change.dropin import Values
 from kubedial.engine.change.flag_checks import FLAG_REFUSED, check_flag_edits
 from kubedial.engine.documents import DocumentNode
 from kubedial.engine.findings import FieldPath, Finding
-from kubedial.engine.layers import Layers
 from kubedial.engine.loading.flag_edits import (
     FLAG_NAME,
-    apply_flag_edits,
     flag_path,
     select_flag_edits,
 )
@@ -44,17 +42,15 @@ def read_flag_values(spec: ProfileSpec) -> Values:
     }
 
 
-def apply_written_flags(layers: Layers, written: DocumentNode) -> Layers:
-    """Return the layers with a file's `spec.flags` applied, unless they are malformed."""
+def read_written_flags(written: DocumentNode) -> tuple[tuple[str, str | None, int], ...]:
+    """Return the name, value and line of each edit in a file's `spec.flags`, unless malformed."""
     try:
         spec = ProfileSpec(flags=msgspec.convert(without_nulls(written.plain()), Flags))
     except msgspec.ValidationError:
-        return layers
-    places = {}
-    for name, _, place in _list_entries(spec):
-        origin = (written.find(*place[len(_FLAGS) :]) or written).origin
-        places[name] = (origin.source, origin.line or 0)
-    return apply_flag_edits(layers, select_flag_edits(read_flag_values(spec)), places)
+        return ()
+    nodes = {e.name: written.find(*e.place[len(_FLAGS) :]) or written for e in _list_entries(spec)}
+    edits = select_flag_edits(read_flag_values(spec))
+    return tuple((name, value, nodes[name].origin.line or 1) for name, value in edits.items())
 
 
 def locate_flag(spec: ProfileSpec, path: FieldPath) -> FieldPath | None:

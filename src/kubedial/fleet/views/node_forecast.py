@@ -16,6 +16,7 @@ from kubedial.api.report import Report
 from kubedial.api.workloads import build_occupancy
 from kubedial.engine.change.compose import AcknowledgedBy, Composition, add_implied_acknowledgements
 from kubedial.engine.change.difference import diff
+from kubedial.engine.change.flag_changes import FlagChange, diff_flag_edits
 from kubedial.engine.change.gate import NodeView, ProposedChange, check_restart
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.engine.change.launcher_info import KUBELET_SERVICE
@@ -82,6 +83,7 @@ class Forecast(NamedTuple):
     pods: tuple[str, ...] = ()
     """The pods that a hold protects, or that a drain or an acknowledged rule would cost."""
     marked: tuple[MarkedPod, ...] = ()
+    flags: tuple[FlagChange, ...] = ()
 
 
 class _Shared(NamedTuple):
@@ -91,6 +93,7 @@ class _Shared(NamedTuple):
     wanted: Composition
     review: Review
     changes: tuple[ValueChange, ...]
+    flags: tuple[FlagChange, ...]
     remarks: tuple[Remark, ...]
 
 
@@ -157,7 +160,8 @@ class Forecaster:
             *(_build_remark(each, "Acknowledged") for each in overridden),
             *shared.remarks,
         )
-        forecast = Forecast(outcome, shared.changes, remarks, tuple(dict.fromkeys(harmed)))
+        at_risk = tuple(dict.fromkeys(harmed))
+        forecast = Forecast(outcome, shared.changes, remarks, at_risk, flags=shared.flags)
         drain = target.policy.drain if outcome is Outcome.DRAIN else None
         return self._with_drain(forecast, node.name, drain) if drain else forecast
 
@@ -245,7 +249,9 @@ def _check_kind(
     if old and new and depends_on_use(old, new, report.facts):  # No report has the current usage.
         message = "the node will also hold the change if more is in use than the new values allow"
         remarks += (Remark(reason="CheckedOnNode", message=message),)
-    return _Shared(current, wanted, verdict, changes, remarks)
+    edits = diff_flag_edits(current.layers, wanted.layers, wanted.profiles)
+    flags = tuple(each for each in edits if each.action == "Set" or each.before != each.after)
+    return _Shared(current, wanted, verdict, changes, flags, remarks)
 
 
 def _remark_on_unused_values(

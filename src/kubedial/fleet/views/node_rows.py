@@ -1,10 +1,14 @@
 """Builds each node's row for `kubedial status`, which covers all its profiles together."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from kubedial.api.meta import Condition, Model
 from kubedial.api.nodeconfig import NodeError, NodeState, UnappliedValue
+from kubedial.engine.change.flag_changes import build_flags_spec
 from kubedial.fleet.model.nodes import GOOD_OUTCOMES, AssignmentPhase, Fleet, FleetNode
+from kubedial.fleet.model.revisions import edits_flags, read_values
 from kubedial.fleet.rollout.node_states import NodeRolloutState
 from kubedial.fleet.rollout.problems import add_taint_note, describe_closed_platform, to_error
 
@@ -24,6 +28,8 @@ class NodeOverview(Model, frozen=True, kw_only=True):
     unapplied: tuple[UnappliedValue, ...]
     stale_pods: NodeError | None
     confirmation: Condition | None
+    flags: dict[str, Any]
+    """What the assigned profiles do to the node's flags, in the form of `spec.flags`."""
 
 
 def build_node_row(node: FleetNode, fleet: Fleet) -> NodeOverview:
@@ -33,6 +39,8 @@ def build_node_row(node: FleetNode, fleet: Fleet) -> NodeOverview:
         state = _JOINING if state == NodeState.PROMOTED else state
         error = error or NodeError(reason=_JOINING, message="")
         error = replace(error, message=add_taint_note(error.message))
+    editing = filter(edits_flags, assignment.revisions if assignment else ())
+    values = {path: value for each in editing for path, value in read_values(each).items()}
     return NodeOverview(
         name=node.name,
         state=str(state),
@@ -44,6 +52,7 @@ def build_node_row(node: FleetNode, fleet: Fleet) -> NodeOverview:
         unapplied=status.unapplied,
         stale_pods=status.stale_pods,
         confirmation=node.confirmation,
+        flags=build_flags_spec(values),
     )
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from kubedial.api.meta import Model, ObjectMeta
 from kubedial.api.nodeconfig import DriftKind
 from kubedial.api.profile import UNDO, KubeletProfile, ProfileSpec
+from kubedial.engine.change.flag_changes import FlagChange
 from kubedial.engine.change.flag_checks import ONLY_AT_REGISTRATION
 from kubedial.engine.rules.ruinous import VALUE_RUINOUS
 from kubedial.engine.validation import check_fragment
@@ -53,6 +54,8 @@ class OutcomeGroup(Model, frozen=True, kw_only=True):
     leaving: bool
     """These nodes give the profile up."""
     changes: tuple[node_forecast.ValueChange, ...]
+    flags: tuple[FlagChange, ...] = ()
+    """What changes on the kubelet's command line, whether or not any value changes with it."""
     remarks: tuple[Remark, ...]
     """The remarks for the first of the nodes."""
     pods: tuple[str, ...]
@@ -259,16 +262,17 @@ def _forecast_nodes(
 def _group_by_outcome(target: RolloutTarget, forecasts: _Forecasts) -> tuple[OutcomeGroup, ...]:
     alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
     for name in sorted(forecasts):
-        outcome, changes, remarks, *_ = forecasts[name]
+        outcome, changes, remarks, *_, flags = forecasts[name]
         causes = [(each.reason, each.rule, each.field) for each in remarks]
         leaving = name not in target.selected
-        alike[outcome, leaving, msgspec.json.encode((changes, causes))].append(name)
+        alike[outcome, leaving, msgspec.json.encode((changes, flags, causes))].append(name)
     groups = [
         OutcomeGroup(
             outcome=forecasts[names[0]].outcome,
             nodes=tuple(names),
             leaving=names[0] not in target.selected,
             changes=forecasts[names[0]].changes,
+            flags=forecasts[names[0]].flags,
             remarks=forecasts[names[0]].remarks,
             pods=tuple(pod for name in names for pod in forecasts[name].pods),
             marked_pods=tuple(pod for name in names for pod in forecasts[name].marked),
