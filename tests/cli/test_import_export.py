@@ -202,7 +202,7 @@ def test_upgrade_check_gives_the_line_of_a_retired_flag():
     found = json.loads(run(f"{arguments} -o json", code=1).stdout)["issues"]
 
     assert [(each["place"], each["fix"]) for each in found if each["outcome"] == "Breaks"] == [
-        ("flags.env:2", "Remove --pod-infra-container-image.")
+        ("flags.env:2", "Remove --pod-infra-container-image. The proposed profile does that.")
     ]
     assert "failCgroupV1 goes from false to true" in run(arguments, code=1).stdout
     assert "all would start" in run(f"{arguments} --kubelet-version 1.33").stdout

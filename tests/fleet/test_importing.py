@@ -159,10 +159,11 @@ def test_a_break_names_the_layer_to_edit_and_groups_its_nodes():
     issues |= upgrade.check_nodes([kubelet("e", {})], {}, None, config_map, []).issues
     breaks = [each for each in issues if each.outcome == "Breaks"]
     removal = "Remove featureGates.SizeMemoryBackedVolumes."
+    from_flag = "Remove SizeMemoryBackedVolumes from --feature-gates."
     assert [(issues[each], each.place.partition(" (")[0], each.fix) for each in breaks] == [
         (["a", "b"], "profile old", removal),
         (["c"], f"{KUBEADM_FILE}:5", removal),
-        (["d"], "the kubelet's flags", "Remove SizeMemoryBackedVolumes from --feature-gates."),
+        (["d"], "the kubelet's flags", f"{from_flag} The proposed profile does that."),
         (["e"], "kubectl edit configmap kubelet-config --namespace kube-system", removal),
     ]
 

@@ -56,7 +56,7 @@ def check_against_release(
                 severity=each.severity,
                 field=format_path(each.field),
                 message=(f"kubelet {target} would not start: " if fatal else "") + each.message,
-                fix=each.fix,
+                fix=each.fix + (_advise_on_flag(each.origin, target) if fatal else ""),
             )
     # Every release turns on dozens of gates, which would bury the other findings.
     for change in (each for each in changes if each.field[0] != "featureGates"):
@@ -71,3 +71,10 @@ def check_against_release(
                 f"{describe_value(change.after)}, the default of kubelet {target}",
                 fix="If these nodes need the present value, set it in a profile or a file.",
             )
+
+
+def _advise_on_flag(origin: Origin | None, target: Release) -> str:
+    if origin is None or origin.kind != "flag":
+        return ""
+    where = f" It is given in {origin.file}:{origin.line}." if origin.file else ""
+    return f"{where} `kubedial upgrade-check --to {target}` says whether a profile can do that."

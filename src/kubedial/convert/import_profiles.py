@@ -7,12 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from msgspec import UNSET
+
 from kubedial.api.core import Node
 from kubedial.api.meta import API_VERSION
 from kubedial.api.profile import PROFILES
 from kubedial.api.profile_reader import profile_problems
-from kubedial.engine.change.dropin import Values, nest
+from kubedial.engine.change.dropin import Values, flatten, nest
+from kubedial.engine.change.flag_changes import build_flags_spec
+from kubedial.engine.change.reexpress import overlay
 from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.findings import FieldPath
+from kubedial.engine.loading.flag_edits import is_flag, without_flag_edits
 from kubedial.errors import UsageError
 
 # These are below the default of 0, so that any profile written by hand wins, now and later.
@@ -28,6 +34,13 @@ _LONGEST_NAME = 63
 Target: TypeAlias = dict[str, Any]
 """The `nodeSelector` or `nodeNames` of a profile's spec."""
 
+Moves: TypeAlias = dict[FieldPath, dict[str, Any]]
+"""For each flag to remove, by its path, the partial configuration that takes its place.
+
+A move counts as one value, so that it is never split over two profiles. A node gets its profiles
+one at a time, and would otherwise run without both the flag and the field in between.
+"""
+
 
 class Proposal(NamedTuple):
     """A profile that `import` prints for review."""
@@ -35,14 +48,18 @@ class Proposal(NamedTuple):
     name: str
     target: Target
     values: Values
+    """These may include `Moves`."""
     priority: int = 0
     source: dict[str, Any] | None = None
     """The spec's `configMap` and `mode`, for a profile that has no values of its own."""
 
     def build_manifest(self) -> dict[str, Any]:
-        stated = {path: value for path, value in self.values.items() if value is not None}
-        unset = sorted(format_path(path) for path in self.values.keys() - stated.keys())
+        values = unpack_moves(self.values)
+        fields = without_flag_edits(values)
+        stated = {path: value for path, value in fields.items() if value is not None}
+        unset = sorted(format_path(path) for path in fields.keys() - stated.keys())
         content = {"priority": self.priority, "config": nest(stated), "unset": unset}
+        content["flags"] = build_flags_spec(values)
         spec = self.target | {key: part for key, part in content.items() if part}
         manifest = {
             "apiVersion": API_VERSION,
@@ -60,6 +77,15 @@ class Imported(NamedTuple):
     notes: Sequence[str] = ()
     unread: Mapping[str, str] = {}
     """Why each of these nodes could not be imported."""
+
+
+def unpack_moves(values: Values) -> Values:
+    """Return the values, with each of `Moves` among them as a removal and its fields."""
+    moves = {
+        path: value for path, value in values.items() if isinstance(value, dict) and is_flag(path)
+    }
+    fields = {path: v for config in moves.values() for path, v in flatten(config).items()}
+    return overlay(values | dict.fromkeys(moves), fields)
 
 
 def build_name(*words: str) -> str:
@@ -142,7 +168,7 @@ def _intersect(per_node: Iterable[Values]) -> Values:
     remaining = iter(per_node)
     common = {path: v for path, v in next(remaining, {}).items() if path[0] not in IDENTITY_FIELDS}
     for values in remaining:
-        common = {path: value for path, value in common.items() if values.get(path) == value}
+        common = {path: value for path, value in common.items() if values.get(path, UNSET) == value}
     return common
 
 

@@ -1,19 +1,25 @@
 """Lists what an upgrade would break or change on each node, and the edits to make first."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
+from kubedial.api.core import Node
+from kubedial.api.meta import ObjectMeta
 from kubedial.api.profile import KubeletProfile
+from kubedial.convert.import_profiles import Moves, Proposal
 from kubedial.convert.kubeadm_rewrite import KUBEADM_CONFIG_MAP, predict_rewrite
+from kubedial.convert.upgrade_flags import find_removals, name_removals, propose_removals
 from kubedial.engine.change.difference import Change, diff
 from kubedial.engine.change.dropin import DROP_IN_NAME
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.kubeadm.writing import KUBEADM_FILE
 from kubedial.engine.layers import File, Layers
+from kubedial.engine.loading.config_file import find_overlay
+from kubedial.engine.loading.flag_edits import find_flag_edits
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError, UsageError
 from kubedial.fleet.model.configz_layers import CONFIGZ
@@ -52,6 +58,8 @@ class UpgradeCheck(NamedTuple):
     unchecked: dict[str, str]
     """Why each of these nodes could not be checked."""
     already_upgraded: list[str]
+    profiles: Sequence[Proposal] = ()
+    """These remove the flags that the new kubelet refuses."""
 
     def is_safe(self, strict: bool) -> bool:
         failing = ("Breaks", "Lost", "Warns") if strict else ("Breaks",)
@@ -63,17 +71,22 @@ def check_layers(
 ) -> UpgradeCheck:
     """Check each named input against `target`, or else against the release after its own."""
     checked, issues, upgraded = [], {}, []
+    removals: Moves = {}
     for name, (layers, release) in inputs.items():
         to = target or _find_next_release(release)
         if to <= release:
             upgraded.append(name)
             continue
-        issues[name] = _list_issues(predict_upgrade(layers, release, layers, to), to, {})
+        # A platform's file or a profile is corrected by an edit, and not by a further profile.
+        if len(inputs) == 1 and not (find_overlay(layers.config) or find_flag_edits(layers)):
+            removals = find_removals(NodeKubelet(Node(metadata=ObjectMeta()), release, layers), to)
+        issues[name] = _list_issues(predict_upgrade(layers, release, layers, to), to, {}, removals)
         checked.append(Checked(name, str(release), str(to)))
     if not checked:
         problem = f"the input is read as kubelet {release}, so {target} is no upgrade"
         raise UsageError(problem, "Give the release that it runs on today with --kubelet-version.")
-    return UpgradeCheck(checked, _group(issues), {}, upgraded)
+    proposal = Proposal(name_removals({"": removals}), {"nodeSelector": {}}, removals)
+    return UpgradeCheck(checked, _group(issues), {}, upgraded, [proposal] if removals else [])
 
 
 def check_nodes(
@@ -82,28 +95,44 @@ def check_nodes(
     target: Release | None,
     config_map: File | None,
     profiles: Sequence[KubeletProfile],
+    nodes: Sequence[Node] = (),
 ) -> UpgradeCheck:
-    """Check each node against `target`, or else against the release after its own."""
-    find_issues = cache_by_kind(
-        lambda each: find_node_issues(each, target or _find_next_release(each.release), config_map)
-    )
+    """Check each node against `target`, or else against the release after its own.
+
+    With all of the cluster's `nodes`, the profiles that are proposed can select by label.
+    """
+
+    @cache_by_kind
+    def check(kubelet: NodeKubelet) -> tuple[list[Issue], Moves]:
+        release = target or _find_next_release(kubelet.release)
+        moves = find_removals(kubelet, release)
+        return find_node_issues(kubelet, release, config_map, moves), moves
+
     checked, issues, unchecked, upgraded = [], {}, dict(unread), []
+    removals: dict[str, Moves] = {}
     for each in kubelets:
         if target and target <= each.release:
             upgraded.append(each.name)
             continue
         try:
             to = target or _find_next_release(each.release)
-            issues[each.name] = [*find_issues(each), *find_selection_changes(each, to, profiles)]
+            found, removals[each.name] = check(each)
+            issues[each.name] = [*found, *find_selection_changes(each, to, profiles)]
             checked.append(Checked(each.name, str(each.release), str(to), each.is_reported))
         except KubedialError as error:
             unchecked[each.name] = error.message
-    return UpgradeCheck(checked, _group(issues), unchecked, upgraded)
+    proposals = propose_removals(nodes, removals)
+    return UpgradeCheck(checked, _group(issues), unchecked, upgraded, proposals)
 
 
-def find_node_issues(kubelet: NodeKubelet, target: Release, config_map: File | None) -> list[Issue]:
+def find_node_issues(
+    kubelet: NodeKubelet,
+    target: Release,
+    config_map: File | None,
+    removals: Collection[FieldPath] = (),
+) -> list[Issue]:
     """Return the issues with the node's active profiles, on which the new kubelet will start."""
-    issues = _predict_issues(kubelet, target)
+    issues = _predict_issues(kubelet, target, removals)
     issues += (
         Issue(
             outcome="Warns",
@@ -115,7 +144,8 @@ def find_node_issues(kubelet: NodeKubelet, target: Release, config_map: File | N
     )
     rewritten = predict_rewrite(kubelet, config_map)
     if rewritten and (before := kubelet.compose().effective):
-        issues += (each for each in _predict_issues(rewritten, target) if each.outcome == "Breaks")
+        afterwards = _predict_issues(rewritten, target, removals)
+        issues += (each for each in afterwards if each.outcome == "Breaks")
         if after := rewritten.compose().effective:
             issues += map(_describe_loss, diff(before, after))
     return list(dict.fromkeys(issues))
@@ -141,14 +171,19 @@ def _find_next_release(release: Release) -> Release:
     return require_known(Release(release.major, release.minor + 1))
 
 
-def _predict_issues(kubelet: NodeKubelet, target: Release) -> list[Issue]:
+def _predict_issues(
+    kubelet: NodeKubelet, target: Release, removals: Collection[FieldPath]
+) -> list[Issue]:
     now, then = kubelet.compose(), kubelet._replace(release=target).compose()
     prediction = predict_upgrade(now.layers, kubelet.release, then.layers, target, kubelet.facts)
-    return _list_issues(prediction, target, then.profiles)
+    return _list_issues(prediction, target, then.profiles, removals)
 
 
 def _list_issues(
-    prediction: Prediction, target: Release, profiles: Mapping[FieldPath, str]
+    prediction: Prediction,
+    target: Release,
+    profiles: Mapping[FieldPath, str],
+    removals: Collection[FieldPath],
 ) -> list[Issue]:
     """Return the prediction as issues. Old errors count, since an upgrade restarts the kubelet."""
     findings = [*prediction.old_errors, *prediction.new_findings]
@@ -157,7 +192,7 @@ def _list_issues(
     # A flag that the new kubelet refuses is not loaded, and would seem to have changed as well.
     covered |= {(each.origin.source,) for each in findings if each.origin}
     return [
-        *(_describe_finding(each, profiles) for each in findings),
+        *(_describe_finding(each, profiles, removals) for each in findings),
         *(_describe_change(c, target) for c in prediction.changes if c.field not in covered),
     ]
 
@@ -171,31 +206,37 @@ def _group(issues: Mapping[str, Iterable[Issue]]) -> dict[Issue, list[str]]:
     return {issue: nodes[issue] for issue in ordered}
 
 
-def _describe_finding(finding: Finding, profiles: Mapping[FieldPath, str]) -> Issue:
+def _describe_finding(
+    finding: Finding, profiles: Mapping[FieldPath, str], removals: Collection[FieldPath]
+) -> Issue:
     origin, field = finding.origin or Origin("default"), finding.field
     subject = format_path(field)
     if origin.kind == "flag":
         subject = f"{field[1]} from {origin.source}" if field[:1] == (_GATES,) else origin.source
-    owners = (name for path, name in profiles.items() if field and path[: len(field)] == field)
+    owned = (origin.source,) if origin.kind == "flag" else field
+    owners = (name for path, name in profiles.items() if owned and path[: len(owned)] == owned)
+    fix = finding.fix.replace("Remove it", f"Remove {subject}") if subject else finding.fix
+    if finding.severity == "error" and (origin.source,) in removals:
+        fix += " The proposed profile does that."
     return Issue(
         outcome="Breaks" if finding.severity == "error" else "Warns",
         rule=finding.rule,
         field=format_path(field),
         message=finding.message,
         place=_describe_place(origin, next(owners, "")),
-        fix=finding.fix.replace("Remove it", f"Remove {subject}") if subject else finding.fix,
+        fix=fix,
     )
 
 
 def _describe_place(origin: Origin, profile: str) -> str:
+    if profile and (origin.file or origin.source).endswith(DROP_IN_NAME):
+        return f"profile {profile}"
     if origin.kind == "flag" and origin.file:
         return f"{origin.file}:{origin.line}"
     if origin.kind == "flag":
         return "the kubelet's flags (`systemctl cat kubelet` names their files)"
     if origin.kind == "default":
         return "a profile or file of yours, since nothing sets it now"
-    if profile and origin.source.endswith(DROP_IN_NAME):
-        return f"profile {profile}"
     if origin.source == CONFIGZ:
         return "a file or flag on the node (without an agent, kubedial cannot tell which)"
     if origin.source == KUBEADM_CONFIG_MAP:

@@ -23,6 +23,7 @@ from kubedial.operations.node_configs import read_kubeadm_config, read_kubelet, 
 @click.option("--all-nodes", is_flag=True, help="Import every node of the cluster.")
 @click.option("--pool-label", metavar="KEY", help="The label that names pools. Default: a guess.")
 @click.option("--node", metavar="NAME", help="Import what a node has beyond kubeadm's ConfigMap.")
+@click.option("--keep-flags", is_flag=True, help="Move no flag of a live node into a profile.")
 @options.cluster
 @click.option("--name", default="imported", show_default=True, help="The prefix of profile names.")
 @click.option("--node-names", metavar="A,B", help="The nodes that an imported file is for.")
@@ -35,6 +36,7 @@ def command(
     all_nodes: bool,
     pool_label: str | None,
     node: str | None,
+    keep_flags: bool,
     name: str,
     node_names: str | None,
     node_selector: str | None,
@@ -44,7 +46,8 @@ def command(
 
     FILE is anything with a kubelet configuration in it, a directory of kubeadm patches, or Node
     manifests with a spec.configSource. Nothing is changed: review the profiles, then apply them.
-    Profiles imported from live nodes change no effective value, so they restart no kubelet.
+    Profiles imported from live nodes change no effective value, so they restart no kubelet. They
+    remove each flag that a field can replace, and a note says why each of the others stays.
 
     \b
     Examples:
@@ -65,7 +68,7 @@ def command(
     if has_files:
         imported = _import_files(inputs, file, name, target)
     else:
-        imported = _import_live(name, node, pool_label)
+        imported = _import_live(name, node, pool_label, keep_flags)
     print_note(*imported.notes)
     if not imported.proposals:
         print_note("there is nothing to import")
@@ -89,13 +92,17 @@ def _parse_target(names: str | None, selector: str | None) -> Target | None:
     return {"nodeSelector": {"matchLabels": {key: value for key, _, value in pairs}}}
 
 
-def _import_live(prefix: str, node: str | None, pool_label: str | None) -> Imported:
+def _import_live(
+    prefix: str, node: str | None, pool_label: str | None, keep_flags: bool
+) -> Imported:
     options.refuse_release_option()
     client = options.connect()
     if node is None:
-        return import_nodes.import_cluster(prefix, *read_kubelets(client), pool_label)
-    kubelet = read_kubelet(client, node)
-    return import_nodes.import_node(prefix, kubelet, read_kubeadm_config(client, print_note))
+        return import_nodes.import_cluster(
+            prefix, *read_kubelets(client), pool_label, keep_flags=keep_flags
+        )
+    kubelet, config_map = read_kubelet(client, node), read_kubeadm_config(client, print_note)
+    return import_nodes.import_node(prefix, kubelet, config_map, keep_flags=keep_flags)
 
 
 def _import_files(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import groupby
+from typing import Any
 
 import click
 import msgspec
@@ -10,7 +11,13 @@ from kubedial.api.profile import PROFILES
 from kubedial.cli import options
 from kubedial.cli.inputs.layer_options import InputCommand, input_options
 from kubedial.cli.inputs.layers import InputOptions, note_if_unchecked
-from kubedial.cli.output.terminal import colourize, print_data, print_note, print_wrapped
+from kubedial.cli.output.terminal import (
+    colourize,
+    print_data,
+    print_note,
+    print_objects,
+    print_wrapped,
+)
 from kubedial.convert.upgrade import Issue, UpgradeCheck, check_layers, check_nodes
 from kubedial.engine.release import Release
 from kubedial.engine.words import format_list
@@ -40,7 +47,7 @@ _HEADINGS = {
 @click.option("--strict", is_flag=True, help="Fail on lost values and new warnings too.")
 @options.cluster
 @input_options
-@options.output("text", "json", "yaml")
+@options.output("text", "json", "yaml", "profiles")
 def command(
     inputs: InputOptions,
     file: str | None,
@@ -54,9 +61,13 @@ def command(
     It checks every node of the cluster, or the files and flags given, and changes nothing. It exits
     with 1 if a kubelet would not start, or a node could not be checked.
 
+    For the flags that the new kubelet refuses, it proposes profiles that remove them. With
+    -o profiles, it prints only those.
+
     \b
     Examples:
       kubedial upgrade-check --to 1.35
+      kubedial upgrade-check --to 1.35 -o profiles > remove-flags.yaml
       kubedial upgrade-check --kubelet-version 1.33 --config config.yaml --flags-file flags.env
     """
     target = require_known(Release.parse(to)) if to is not None else None
@@ -67,8 +78,13 @@ def command(
     else:
         sources = inputs.read_all(() if file is None else (file,))
         result = check_layers({each.name: (each.layers, each.release) for each in sources}, target)
+    manifests = [each.build_manifest() for each in result.profiles]
     if output == "text":
-        _print_result(result)
+        _print_result(result, manifests)
+    elif output == "profiles":
+        print_objects(manifests, "yaml")
+        if not manifests:
+            print_note("no profile is proposed. Without -o profiles, any findings are listed")
     else:
         data = {
             "safe": result.is_safe(strict),
@@ -76,6 +92,7 @@ def command(
             "unchecked": [{"name": n, "message": m} for n, m in sorted(result.unchecked.items())],
             "alreadyUpgraded": result.already_upgraded,
             "issues": [msgspec.structs.asdict(i) | {"nodes": n} for i, n in result.issues.items()],
+            "profiles": manifests,
         }
         print_data(data, output)
     for release in sorted({each.target_release for each in result.checked}):
@@ -92,14 +109,16 @@ def command(
 def _check_cluster(node: str | None, target: Release | None) -> UpgradeCheck:
     options.refuse_release_option()
     client = options.connect()
-    _, kubelets, unread = read_kubelets(client, node)
+    nodes, kubelets, unread = read_kubelets(client, node)
     config_map = read_kubeadm_config(client, print_note)
     profiles = client.list(PROFILES).items if any(each.is_reported for each in kubelets) else []
-    return check_nodes(kubelets, unread, target, config_map, profiles)
+    return check_nodes(
+        kubelets, unread, target, config_map, profiles, nodes if node is None else ()
+    )
 
 
-def _print_result(result: UpgradeCheck) -> None:
-    checked, nodes_with, unchecked, upgraded = result
+def _print_result(result: UpgradeCheck, manifests: list[dict[str, Any]]) -> None:
+    checked, nodes_with, unchecked, upgraded, _ = result
     for outcome, issues in groupby(nodes_with, key=lambda issue: issue.outcome):
         heading, colour = _HEADINGS[outcome]
         click.echo(colourize(heading, fg=colour, bold=True))
@@ -113,6 +132,11 @@ def _print_result(result: UpgradeCheck) -> None:
         by_reason = sorted(unchecked, key=lambda name: (unchecked[name], name))
         for reason, names in groupby(by_reason, key=lambda name: unchecked[name]):
             print_wrapped(f"{format_list(names)}: {reason}", indent=2)
+        click.echo()
+    if manifests:
+        heading = colourize("Proposed, to apply before the upgrade", bold=True)
+        click.echo(f"{heading} (-o profiles prints only this)")
+        print_objects(manifests, "yaml")
         click.echo()
     if broken := {n for each in nodes_with if each.outcome == "Breaks" for n in nodes_with[each]}:
         verdict = f"{len(broken)} would not start"

@@ -7,10 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from kubedial.api.core import Node
-from kubedial.api.nodeconfig import AssignmentRef, NodeKubeletConfig, Revision
+from kubedial.api.nodeconfig import FLAGS_FEATURE, AssignmentRef, NodeKubeletConfig, Revision
 from kubedial.api.report import NodeKubeletReport, Report, ReportedLayers
 from kubedial.api.running import active_revisions, has_current_status
 from kubedial.engine.change.compose import Composition, compose
+from kubedial.engine.change.policy import Policy
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.layers import Layers
@@ -38,6 +39,9 @@ class NodeKubelet(NamedTuple):
     """The active assignment, which names the variant of each revision that the node has."""
     is_reported: bool = True
     """False if only /configz is known. `layers` is then one synthetic file, with no flags."""
+    policy: Policy = Policy()
+    flags_unavailable: str = ""
+    """Why no profile can edit this node's flags, if none can."""
 
     @property
     def name(self) -> str:
@@ -82,7 +86,10 @@ class AgentReports:
             return None
         release, layers = parse_node_release(report.kubelet_version), report.layers.layers()
         active = tuple(active_revisions(config, self._history))
-        return NodeKubelet(node, release, layers, active, report.facts, config.status.active)
+        kubelet = NodeKubelet(node, release, layers, active, report.facts, config.status.active)
+        takes_flags = FLAGS_FEATURE in config.status.features
+        why = report.flags_unavailable if takes_flags else "its agent is too old to edit flags"
+        return kubelet._replace(policy=report.policy, flags_unavailable=why)
 
 
 def parse_node_release(version: str) -> Release:
@@ -140,7 +147,8 @@ def cache_by_kind(compute: Callable[[NodeKubelet], T]) -> Callable[[NodeKubelet]
 
     def cached(kubelet: NodeKubelet) -> T:
         report = Report(layers=ReportedLayers.of(kubelet.layers), facts=kubelet.facts)
-        key = (compute_kind(report), kubelet.release, kubelet.active, kubelet.assignment)
+        limits = (kubelet.is_reported, kubelet.policy, kubelet.flags_unavailable)
+        key = (compute_kind(report), kubelet.release, kubelet.active, kubelet.assignment, limits)
         if key not in results:
             results[key] = compute(kubelet)
         return results[key]
