@@ -21,6 +21,7 @@ from kubedial.engine.loading.flags import FLAGS_INCOMPLETE
 from kubedial.engine.release import Release
 from kubedial.engine.rules import cgroups, checkpoints, flags, host, read_catalogue
 from kubedial.engine.rules.config_view import ConfigView, Violation
+from kubedial.engine.rules.never_acts import NEVER_ACTS
 
 
 def validate(
@@ -59,7 +60,7 @@ def check_fragment(config: Mapping[str, Any], release: Release) -> tuple[Finding
         finding = _to_finding(fragment, problem)
         if not (unset := _unset_fields(fragment, problem)):
             findings.append(finding)
-        elif read_catalogue()[problem.rule].severity == "error":
+        elif read_catalogue()[problem.rule].severity == "error" or problem.rule == NEVER_ACTS:
             message = f"{problem.message}, unless the node itself sets {' or '.join(unset)}"
             findings.append(msgspec.structs.replace(finding, severity="warning", message=message))
     return _sort_errors_first(msgspec.structs.replace(finding, origin=None) for finding in findings)
@@ -138,10 +139,16 @@ def _to_finding(config: ConfigView, problem: Violation) -> Finding:
 
 
 def _without_repeated_placeholders(findings: list[Finding]) -> list[Finding]:
-    """Leave out the warning about a placeholder if an error already names it as the cause."""
-    errors = [each for each in findings if each.severity == "error" and each.fix == PLACEHOLDER_FIX]
-    places = {each.origin for each in errors}
-    return [f for f in findings if f.rule != TEMPLATE_PLACEHOLDER or f.origin not in places]
+    """Report each placeholder once: by the error that it causes, or else by its own warning."""
+    caused = [each for each in findings if each.fix == PLACEHOLDER_FIX]
+    fatal = {each.origin for each in caused if each.severity == "error"}
+    named = {each.origin for each in caused if each.rule == TEMPLATE_PLACEHOLDER}
+
+    def is_repeat(warning: Finding) -> bool:
+        return warning.origin in (fatal if warning.rule == TEMPLATE_PLACEHOLDER else named)
+
+    repeats = {each for each in caused if each.severity == "warning" and is_repeat(each)}
+    return [each for each in findings if each not in repeats]
 
 
 def _sort_errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -14,6 +14,7 @@ from kubedial.engine.rules import (
     host,
     ignored,
     managers,
+    never_acts,
     relations,
     reservations,
     ruinous,
@@ -39,6 +40,7 @@ _CHECKS = (
     checkpoints.check,
     warnings.check,
     ignored.check,
+    never_acts.check,
     ruinous.check,
 )
 

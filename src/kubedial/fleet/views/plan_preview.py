@@ -13,6 +13,7 @@ from kubedial.api.nodeconfig import DriftKind
 from kubedial.api.profile import UNDO, KubeletProfile, ProfileSpec
 from kubedial.engine.change.flag_changes import FlagChange
 from kubedial.engine.change.flag_checks import ONLY_AT_REGISTRATION
+from kubedial.engine.rules.never_acts import NEVER_ACTS
 from kubedial.engine.rules.ruinous import VALUE_RUINOUS
 from kubedial.engine.validation import check_fragment
 from kubedial.engine.words import format_list
@@ -349,7 +350,7 @@ def _list_risks(target: RolloutTarget, forecasts: _Forecasts) -> Iterator[str]:
     for release in list_releases(gaining.values()):
         if form := target.revision.for_release(release):
             for finding in check_fragment(json.loads(form.content), release):
-                if finding.rule == VALUE_RUINOUS:
+                if finding.rule in (VALUE_RUINOUS, NEVER_ACTS):
                     yield f"{finding.message}. {finding.fix} [{finding.rule}]"
         for finding in check_profile_flags(target.profile.spec, release):
             if finding.rule == ONLY_AT_REGISTRATION:
