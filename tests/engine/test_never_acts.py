@@ -79,6 +79,14 @@ CASES = [
         {"topologyManagerScope": "pod"},
         {"topologyManagerPolicy": "restricted"},
     ),
+    ("podsPerCore", {"podsPerCore": 110}, {"maxPods": 111}),
+    ("port", {"enableServer": False, "port": 9000}, {"port": 10250}),
+    ("httpCheckFrequency", {"httpCheckFrequency": "1m"}, {"httpCheckFrequency": "20s"}),
+    (
+        "enableContentionProfiling",
+        {"enableContentionProfiling": True, "enableProfilingHandler": False},
+        {"enableProfilingHandler": True},
+    ),
     ("registryBurst", {"registryPullQPS": 0, "registryBurst": 20}, {"registryPullQPS": 9}),
     (
         "tlsCipherSuites",
@@ -109,7 +117,7 @@ def test_it_is_a_warning_in_a_profile_and_holds_no_node(field, config, remedy):
     own = Layers(config=DEFAULT_CONFIG, drop_ins=DropInFolder("/d"))
     before, after = (compose_values(v, own, DEFAULT_RELEASE) for v in ({}, flatten(config)))
     rules = {each.rule for each in review(before, after, HostFacts(), Occupancy()).objections}
-    assert rules <= {"needs-drain"}
+    assert rules <= {"needs-drain", "loses-logs-and-exec"}
 
 
 def test_an_amount_and_a_percentage_are_compared_only_on_a_known_host():
@@ -117,6 +125,12 @@ def test_an_amount_and_a_percentage_are_compared_only_on_a_known_host():
     assert messages(config) == messages(config, HostFacts(memory_bytes=16 << 30)) == []
     (message,) = messages(config, HostFacts(memory_bytes=32 << 30))
     assert "32Gi" in message
+
+
+def test_pods_per_core_can_keep_a_host_below_max_pods():
+    config = {"maxPods": 250, "podsPerCore": 10}
+    assert messages(config) == messages(config, HostFacts(online_cpus="0-31")) == []
+    assert "allows 80 on this host" in messages(config, HostFacts(online_cpus="0-7"))[0]
 
 
 @pytest.mark.parametrize("release", RELEASES)

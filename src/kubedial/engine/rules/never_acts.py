@@ -31,11 +31,15 @@ _SWITCHES = (
     _Switch("topologyManagerPolicy", "none", ("topologyManagerScope",)),
     _Switch("cpuManagerPolicy", "none", ("cpuManagerReconcilePeriod",)),
     _Switch("cpuCFSQuota", False, ("cpuCFSQuotaPeriod",)),
-    _Switch("cgroupsPerQOS", False, ("podPidsLimit",)),
+    _Switch("cgroupsPerQOS", False, ("podPidsLimit", "qosReserved")),
     _Switch("registryPullQPS", 0, ("registryBurst",)),
     _Switch("registerNode", False, ("registerWithTaints",)),
     _Switch("healthzPort", 0, ("healthzBindAddress",)),
-    _Switch("staticPodURL", "", ("staticPodURLHeader",)),
+    _Switch("staticPodURL", "", ("staticPodURLHeader", "httpCheckFrequency")),
+    _Switch("enableServer", False, ("port", "tlsCipherSuites", "tlsMinVersion")),
+    _Switch("enableProfilingHandler", False, ("enableContentionProfiling",)),
+    _Switch("logging.format", "text", ("logging.options.json.splitStream",)),
+    _Switch("logging.format", "json", ("logging.options.text.splitStream",)),
     _Switch("tlsMinVersion", "VersionTLS13", ("tlsCipherSuites",)),
     _Switch("authentication.webhook.enabled", False, ("authentication.webhook.cacheTTL",)),
     _Switch(
@@ -56,6 +60,7 @@ _SWITCHES = (
 
 def check(config: ConfigView) -> Violations:
     yield from _check_switches(config)
+    yield from _check_pod_limits(config)
     yield from _check_swap(config)
     yield from _check_memory_throttling(config)
     yield from _check_soft_thresholds(config)
@@ -78,6 +83,20 @@ def _check_switches(config: ConfigView) -> Violations:
                 what = f"has no effect with {config.show(field)}"
                 fix = f"Change {field}, or remove {name}."
                 yield Violation.about(NEVER_ACTS, name, what, fix, field)
+
+
+def _check_pod_limits(config: ConfigView) -> Violations:
+    """The lower of the two limits counts."""
+    per_core, most, cpus = config["podsPerCore"], config["maxPods"], len(config.host.cpus or ())
+    if 0 < most <= per_core:
+        what = f"never acts: {config.show('maxPods')} is reached first, even with one CPU"
+        yield config.report(NEVER_ACTS, "podsPerCore", what, "Lower it, or remove it.", "maxPods")
+    elif 0 < per_core * cpus < most and _is_chosen(config, "maxPods"):
+        what = (
+            f"is never reached: {config.show('podsPerCore')} allows {per_core * cpus} on this host"
+        )
+        fix = "Raise podsPerCore, or set it to 0."
+        yield config.report(NEVER_ACTS, "maxPods", what, fix, "podsPerCore")
 
 
 def _check_swap(config: ConfigView) -> Violations:
@@ -186,8 +205,10 @@ def _check_image_collection(config: ConfigView) -> Violations:
         for field in _THRESHOLDS:
             threshold = _read_threshold(config, field, signal)
             free = threshold and _read_percent(config, threshold, signal)
-            # The defaults, 85 and 15%, meet exactly.
-            if free and free < 100 <= start + free and (start, free) != (85, 15):
+            if not free or free >= 100:
+                continue
+            is_tie = start + free == 100 and not condition and start != 85  # The defaults tie.
+            if start + free > 100 or is_tie:
                 name, used = f"{field}.{signal}", int(100 - free)
                 what = (
                     f"comes too late: {config.show(name)} puts the node under disk pressure "
