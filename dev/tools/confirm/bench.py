@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from kubedial.engine.release import Release
@@ -20,6 +21,7 @@ _FLAGS = (
     "--kubeconfig=/etc/kubernetes/kubelet.conf",
 )
 _STATE = "/var/lib/kubelet"
+_FILE_FUNCTIONS = Path(__file__).with_name("files.sh").read_text()
 
 # The plugin manager is the last thing that the kubelet starts, after all its late checks.
 _RUN = r"""
@@ -154,6 +156,8 @@ class Bench:
         host = _HOSTS[case.host]
         self._shell(f"mkdir -p /case/conf.d && rm -f {_STATE}/*_manager_state; {host.prepare}")
         try:
+            if case.command:
+                self._shell(f"{_FILE_FUNCTIONS}\n{case.command}")
             if host.earlier_fields is not None:
                 earlier = case._replace(fields=host.earlier_fields, flags=())
                 self._write(earlier)
@@ -164,6 +168,8 @@ class Bench:
             return Outcome(*self._start(case, release), errors)
         finally:
             self._shell(host.restore)
+            if case.command:
+                self._shell(f"{_FILE_FUNCTIONS}\nrestore")
 
     def gates(self, release: Release) -> dict[str, tuple[str, bool]]:
         """Return every gate's stage and default, from the metrics of a running kubelet."""

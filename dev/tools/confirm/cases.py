@@ -12,6 +12,11 @@ from kubedial.engine.release import Release
 _HEADER = f"apiVersion: {API_VERSION}, kind: {KIND}"
 _BASE = "staticPodPath: /etc/kubernetes/manifests"
 
+_PROVIDER_FLAGS = (
+    "--image-credential-provider-config=/case/files/providers "
+    "--image-credential-provider-bin-dir=/case/files/bin"
+)
+
 
 class Case(NamedTuple):
     rule: str
@@ -21,9 +26,12 @@ class Case(NamedTuple):
     """How the node is prepared. Empty if the verdict is the same on any host."""
     fields: str
     flags: tuple[str, ...]
+    command: str = ""
+    """A shell command that writes the case's other files. `files.sh` has its functions."""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.host and f"@{self.host}", self.fields, *self.flags)))
+        host = self.host and f"@{self.host}"
+        return " ".join(filter(None, (host, self.fields, *self.flags, self.command)))
 
     def applies_to(self, release: Release) -> bool:
         return tables.covers(self.releases, release)
@@ -50,6 +58,7 @@ def all_cases() -> Iterator[Case]:
         elif line and not line.startswith("#"):
             verdict, releases, rest = line.split(None, 2)
             host, _, rest = rest[1:].partition(" ") if rest.startswith("@") else ("", "", rest)
-            fields, _, flags = rest.partition("-- ")
+            rest, _, command = rest.partition("$ ")
+            fields, _, flags = rest.replace("PROVIDERS", _PROVIDER_FLAGS).partition("-- ")
             stops = {"stops": True, "starts": False}[verdict]
-            yield Case(rule, stops, releases, host, fields.strip(), tuple(flags.split()))
+            yield Case(rule, stops, releases, host, fields.strip(), tuple(flags.split()), command)

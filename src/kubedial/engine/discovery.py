@@ -232,6 +232,12 @@ def _field_names() -> frozenset[str]:
     return frozenset(fold(row[0]) for row in tables.rows("fields", 5))
 
 
+def guess_own_kind(kind: object) -> str | None:
+    """Return KubeletConfiguration or KubeletProfile, if `kind` is that or a misspelling of it."""
+    is_close = isinstance(kind, str) and kind.lower().startswith("kubel")
+    return find_nearest(str(kind), _OWN_KINDS) if is_close else None
+
+
 def _not_found_error(file: File, documents: list[Document]) -> DocumentError:
     whole = Origin("file", file.path)
     fix = f"Pass a {KIND}, a part of one, or a ConfigMap or kubeadm file that holds one."
@@ -244,8 +250,8 @@ def _not_found_error(file: File, documents: list[Document]) -> DocumentError:
         fix = "These look like flags: pass the file with --flags-file."
     elif not kinds and PLACEHOLDER.search(text):
         fix = PLACEHOLDER_FIX
-    elif any(kind.lower().startswith("kubel") and find_nearest(kind, [KIND]) for kind in kinds):
-        fix = f"Write `kind: {KIND}`."
+    elif meant := next(filter(None, map(guess_own_kind, kinds)), None):
+        fix = f"Write `kind: {meant}`."
     elif not kinds:
         fix = suggest_fix(text, documents[0].root.origin, fix)
     holds = f", only {', '.join(list(kinds)[:8])}" if kinds else ""

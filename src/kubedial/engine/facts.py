@@ -12,6 +12,27 @@ class NumaNode(msgspec.Struct, frozen=True, rename="camel"):
     """How much memory the NUMA node has."""
 
 
+class FileFault(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    use: str
+    """What the kubelet reads the file for, such as `client-ca` or `credential-providers`."""
+    paths: tuple[str, ...]
+    """The paths that the configuration gives for that."""
+    file: str
+    """The file at fault."""
+    line: int | None = None
+    """The line of the fault."""
+    message: str
+    """What is wrong. It never quotes a key, a password or a provider's environment."""
+    fix: str
+    """What to do."""
+    fatal: bool = True
+    """Whether it stops the kubelet."""
+    releases: tuple[str, ...] = ()
+    """The releases in which it is a fault, if not in all."""
+    gate: str = ""
+    """The feature gate that makes it harmless."""
+
+
 class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     online_cpus: str | None = None
     """The online CPUs, as a list such as `0-7`."""
@@ -41,6 +62,8 @@ class HostFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, r
     """TCP ports on which something other than the kubelet listens."""
     paths: dict[str, bool] | None = None
     """Whether each file, directory or socket that the configuration names exists."""
+    file_faults: tuple[FileFault, ...] = ()
+    """What is wrong inside the certificates and other files that the configuration names."""
     cgroups: dict[str, bool] | None = None
     """Whether each cgroup that the configuration names exists."""
     pod_cidrs: tuple[str, ...] | None = None

@@ -19,7 +19,7 @@ from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER, FoundCon
 from kubedial.engine.loading.decode_messages import TEMPLATE_PLACEHOLDER
 from kubedial.engine.loading.flags import FLAGS_INCOMPLETE
 from kubedial.engine.release import Release
-from kubedial.engine.rules import cgroups, checkpoints, flags, host, read_catalogue
+from kubedial.engine.rules import cgroups, checkpoints, file_contents, flags, host, read_catalogue
 from kubedial.engine.rules.config_view import ConfigView, Violation
 from kubedial.engine.rules.never_acts import NEVER_ACTS
 
@@ -28,7 +28,13 @@ def validate(
     layers: Layers, release: Release, facts: HostFacts | None = None
 ) -> tuple[Finding, ...]:
     """Return everything that is wrong, errors first. Bad input gives findings, not exceptions."""
-    effective = load_best_effort(layers, release)
+    return validate_loaded(load_best_effort(layers, release), layers, facts)
+
+
+def validate_loaded(
+    effective: Effective, layers: Layers, facts: HostFacts | None
+) -> tuple[Finding, ...]:
+    """Like `validate`, for a caller that has loaded the layers with `load_best_effort`."""
     config = ConfigView(effective, facts, layers.config.path if layers.config else "")
     if isinstance(layers.config, FoundConfig) and layers.config.overlay:
         found = _check_overlay(config, layers.config)
@@ -70,6 +76,11 @@ def list_named_paths(effective: Effective) -> tuple[str, ...]:
     """Return the files and sockets to look up for `HostFacts.paths`."""
     config = ConfigView(effective)
     return tuple(sorted({*host.list_paths(config).values(), *flags.list_paths(config).values()}))
+
+
+def list_named_files(effective: Effective) -> tuple[file_contents.NamedFiles, ...]:
+    """Return the files to look into for `HostFacts.file_faults`."""
+    return tuple(file_contents.list_files(ConfigView(effective)))
 
 
 def list_named_cgroups(effective: Effective) -> tuple[str, ...]:

@@ -25,11 +25,13 @@ def read_facts(
     root_dir: str,
     kubelet_pid: int | None = None,
     *,
+    cwd: str = "/",
     root: Path = Path("/"),
 ) -> HostFacts:
     """Return the facts of the host at `root`. One that cannot be read is left unknown.
 
     `root_dir` is the kubelet's --root-dir. Ports that `kubelet_pid` holds do not count as in use.
+    A relative path starts from `cwd`.
     """
     state = root / root_dir.lstrip("/")
     swaps = _read(root / "proc/swaps")
@@ -46,7 +48,9 @@ def read_facts(
         sysctls=_drop_unknown((name, _read_sysctl(root, name)) for name in KERNEL_SETTINGS),
         boot_sysctls=boot_sysctls(root),
         ports_in_use=_ports_in_use(root, kubelet_pid),
-        paths=_drop_unknown((path, _exists(root / path.lstrip("/"))) for path in paths),
+        paths=_drop_unknown(
+            (path, _exists(root / str(Path(cwd, path)).lstrip("/"))) for path in paths
+        ),
         cgroups=_drop_unknown((name, _cgroup_exists(root, version, name)) for name in cgroups),
         cpu_manager_state=_read_checkpoint(state / "cpu_manager_state"),
         memory_manager_state=_read_checkpoint(state / "memory_manager_state"),

@@ -31,11 +31,17 @@ from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
 from kubedial.engine.change.policy import POLICY_FILE, Policy
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.validation import find_stale_checkpoints, list_named_cgroups, list_named_paths
+from kubedial.engine.validation import (
+    find_stale_checkpoints,
+    list_named_cgroups,
+    list_named_files,
+    list_named_paths,
+)
 from kubedial.errors import KubedialError
 from kubedial.sources.facts import read_facts
 from kubedial.sources.files import file_stamp, read_file
 from kubedial.sources.flag_origins import with_flag_lines
+from kubedial.sources.named_files import FileInspector
 from kubedial.sources.policy import read_policy
 
 log = logging.getLogger(__name__)
@@ -57,6 +63,7 @@ class Host:
         self._on_restart = on_restart
         self.launcher = find_launcher()
         self._boot_id = _read_boot_id()
+        self._files = FileInspector()
         self.limits = CgroupLimits()
         self._environment = EnvironmentTracker()
         self._was_up = False
@@ -145,16 +152,21 @@ class Host:
 
     def facts(self, *candidates: Effective) -> HostFacts:
         """Return facts about the host, and the files and cgroups that any configuration names."""
-        configs = (self.config, *candidates)
+        configs, cwd = (self.config, *candidates), self.on_disk.layers.working_directory
         facts = read_facts(
             {path for config in configs for path in list_named_paths(config)},
             {name for config in configs for name in list_named_cgroups(config)},
             get_root_dir(self.config),
             self._pid or None,
+            cwd=cwd,
         )
+        named = (each for config in configs for each in list_named_files(config))
         driver = ask_cgroup_driver(get_endpoint(configs[-1]))
         return msgspec.structs.replace(
-            facts, runtime_cgroup_driver=driver.name, runtime_reports_cgroup_driver=driver.reported
+            facts,
+            file_faults=self._files.find_faults(named, cwd),
+            runtime_cgroup_driver=driver.name,
+            runtime_reports_cgroup_driver=driver.reported,
         )
 
     def stage(self, drop_in: str, fallback: str) -> None:

@@ -1,24 +1,28 @@
 """`kubedial validate`: check that the kubelet will start, and do what the files say."""
 
+import re
+
 import click
 import msgspec
 
 from kubedial.cli import options
+from kubedial.cli.inputs.host_facts import add_nearby_files, read_facts_file, read_host_facts
 from kubedial.cli.inputs.layer_options import InputCommand, input_options, node_options
 from kubedial.cli.inputs.layers import Input, InputOptions, note_if_unchecked, read_named
 from kubedial.cli.output.terminal import print_data, print_note
 from kubedial.cli.output.validation_view import Result, build_data, print_findings, print_summary
 from kubedial.engine.discovery import Discovery
-from kubedial.engine.documents import read_plain
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.findings import Finding
+from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load_best_effort
-from kubedial.engine.loading.flags import FLAG_DEFAULTS
+from kubedial.engine.loading.config_file import FoundConfig
 from kubedial.engine.release import Release
-from kubedial.engine.scalars import parse_cpu_list
 from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
-from kubedial.engine.validation import list_named_cgroups, list_named_paths, validate
+from kubedial.engine.validation import validate, validate_loaded
 from kubedial.errors import KubedialError, UsageError
+
+_PROVIDER_KIND = re.compile(rb"""(?im)(?:^\W{0,3}|")kind"?:\s*["']?CredentialProviderConfig""")
 
 
 @click.command("validate", cls=InputCommand)
@@ -63,7 +67,7 @@ def command(
     releases = {source.release for source in sources}
     release = min(releases) if len(releases) == 1 else inputs.release
     schema_for(release)  # This refuses a release that is too old, before anything is printed.
-    described = _read_facts_file(facts) if facts else None
+    described = read_facts_file(facts) if facts else None
     profiles = [source.profile for source in sources if source.profile]
     profile_findings = iter(_check_profiles(profiles, release, policy, host) if profiles else ())
     results = []
@@ -72,12 +76,12 @@ def command(
             findings = (*next(profile_findings), *_find_masked(source))
             result = Result(source.name, findings, release, profile=source.profile.profile)
         else:
-            known = _read_host_facts(source) if host else described or source.facts
-            findings = validate(source.layers, source.release, known)
-            result = Result(source.name, findings, source.release, known)
+            result = _check_config(source, described, host)
         results.append(result)
         if output == "text":
-            print_findings(result.findings, result.name, source.layers)
+            # A provider's arguments and environment may be secrets, so its lines are not quoted.
+            quoted = Layers() if _find_provider_file(source.layers) else source.layers
+            print_findings(result.findings, result.name, quoted)
     if output == "text":
         print_summary(results, strict)
     elif output == "sarif":
@@ -90,6 +94,27 @@ def command(
         note_if_unchecked(each)
     if not all(result.passes(strict) for result in results):
         raise click.exceptions.Exit(1)
+
+
+def _check_config(source: Input, described: HostFacts | None, on_host: bool) -> Result:
+    layers, release = source.layers, source.release
+    if providers := _find_provider_file(layers):
+        from kubedial.engine.named_files.credential_providers import check_alone
+
+        return Result(source.name, check_alone(providers, release), release)
+    effective = load_best_effort(layers, release)
+    cwd = layers.working_directory
+    facts = read_host_facts(effective, cwd) if on_host else described or source.facts
+    with_files = facts if on_host or source.facts else add_nearby_files(effective, layers, facts)
+    return Result(source.name, validate_loaded(effective, layers, with_files), release, facts)
+
+
+def _find_provider_file(layers: Layers) -> File | None:
+    """Return the input, if it is a FILE that configures credential providers and no kubelet."""
+    file = layers.config
+    if isinstance(file, FoundConfig) and not file.document and _PROVIDER_KIND.search(file.content):
+        return File(file.path, file.content)
+    return None
 
 
 def _check_profiles(
@@ -127,31 +152,3 @@ def _find_host_release() -> Release:
         return release
     print_note(f"this host has no kubelet, so --kubelet-version defaults to {DEFAULT_RELEASE}")
     return DEFAULT_RELEASE
-
-
-def _read_host_facts(source: Input) -> HostFacts:
-    from kubedial.sources.facts import find_kubelet_pid, read_facts
-
-    effective = load_best_effort(source.layers, source.release)
-    root_dir = (FLAG_DEFAULTS | effective.flags)["root-dir"]
-    return read_facts(
-        list_named_paths(effective), list_named_cgroups(effective), root_dir, find_kubelet_pid()
-    )
-
-
-def _read_facts_file(path: str) -> HostFacts:
-    documents = read_plain(read_named(path))
-    names = [field.encode_name for field in msgspec.structs.fields(HostFacts)]
-    fix = f"Give one mapping with any of {', '.join(names)}."
-    if len(documents) != 1 or not isinstance(documents[0], dict):
-        raise KubedialError(f"{path} does not describe one host", fix)
-    # A misspelt fact would silently turn its rules off.
-    if unknown := [name for name in documents[0] if name not in names]:
-        raise KubedialError(f"{path}: {unknown[0]!r} is not a host fact", fix)
-    try:
-        facts = msgspec.convert(documents[0], HostFacts)
-        parse_cpu_list(facts.online_cpus or "")
-    except ValueError as error:
-        fix = 'Write sizes as whole numbers of bytes, and CPUs in quotes, as "0-7".'
-        raise KubedialError(f"{path}: {error}", fix) from None
-    return facts
