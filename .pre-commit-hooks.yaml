@@ -11,3 +11,10 @@
       | kubelet\.conf\.d/.+ \.conf
     )$
   exclude: (^|/)kustomization\.ya?ml$
+- id: kubedial-validate-all
+  name: kubedial validate (whole repository)
+  description: Find every kubelet configuration and KubeletProfile in the repository, and check it.
+  entry: kubedial validate .
+  language: python
+  pass_filenames: false
+  always_run: true

@@ -27,7 +27,7 @@ def run(command: str, stdin: str = SOUND, kubeconfig: object = "/nonexistent") -
     ("text", "complaint"),
     [
         ("", "there is no KubeletProfile in -"),
-        ("a: b: c", "<stdin>:1: invalid YAML"),
+        ("a: b: c", "<stdin>:1:5: error: invalid YAML"),
         ("- 1", "this is not a Kubernetes object"),
         ("kind: KubeletConfiguration\nmaxPods: 5", "go under a profile's spec.config"),
         (HEADER + "spec: {}", "exactly one of nodeSelector and nodeNames"),

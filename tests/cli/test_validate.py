@@ -76,6 +76,7 @@ def test_the_shape_of_the_data(output, read):
     data = read(result.stdout)
     error, *warnings = data["results"][0].pop("findings")
     assert data == {
+        "skipped": [],
         "release": "1.34",
         "checkedAgainstBinary": True,
         "valid": False,

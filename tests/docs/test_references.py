@@ -53,7 +53,7 @@ def test_the_metrics_page_has_each_metric_with_its_labels():
 
 
 def test_the_hook_takes_kubelet_files_and_no_others():
-    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    hook, _ = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     ours = ["kubelet-config.yaml", "a/KubeletConfig-gpu.yml", "kubelet-profiles/a/b.yaml"]
     ours += ["etc/kubelet.conf.d/10-a.conf"]
     others = ["config.yaml", "tasks/kubelet.yaml", "kubelet.conf", "kubeletconfiguration+json.yaml"]

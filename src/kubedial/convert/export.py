@@ -101,7 +101,7 @@ def choose_profiles(
     file: File, name: str | None, form: str, release: Release
 ) -> list[ProfileDocument]:
     """Return the one profile to export. A join takes all, since they are for the same node."""
-    every = parse_profiles([file], skip_others=True)
+    every = parse_profiles([file], mixed=[file.path])
     if not every:
         raise KubedialError(f"there is no KubeletProfile in {file.path}")
     chosen = [each for each in every if name in (None, each.name)]

@@ -1,6 +1,7 @@
 """Checks KubeletProfiles for `validate`: each on its own, and against each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from posixpath import dirname
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from kubedial.fleet.model.revisions import build_revision, find_disagreements, r
 from kubedial.fleet.model.validation import find_rejections
 
 _CONFIG = ("spec", "config")
+_IF_APART = "In one cluster that is an error. If they are for two, validate each directory alone."
 
 
 class _Parsed(NamedTuple):
@@ -39,9 +41,15 @@ class _Parsed(NamedTuple):
 
 
 def check_profiles(
-    discoveries: Sequence[Discovery], asked: Release, policy: Policy
+    discoveries: Sequence[Discovery],
+    asked: Release,
+    policy: Policy,
+    found_files: Collection[str] = (),
 ) -> tuple[list[tuple[Finding, ...]], list[str]]:
-    """Return each profile's findings, with fields as paths from its top, and any notes."""
+    """Return each profile's findings, with fields as paths from its top, and any notes.
+
+    `found_files` were found in a directory tree, whose directories may be for different clusters.
+    """
     parsed = [_parse(each) for each in discoveries]
     results, notes = [], []
     for each in parsed:
@@ -50,7 +58,14 @@ def check_profiles(
             note = f"profile {name} is not for kubelet {asked}, so it is checked for {release}"
             notes.append(note)
         findings = [*each.problems, *_check_alone(each, release, policy)]
-        findings += (finding for other in parsed for finding in _check_against(each, other))
+        uncertain: dict[tuple[str, FieldPath], Finding] = {}
+        for other in parsed:
+            for finding in _check_against(each, other):
+                if _may_be_apart(each, other, found_files):
+                    uncertain.setdefault((finding.rule, finding.field), finding)
+                else:
+                    findings.append(finding)
+        findings += (replace(f, severity="warning", fix=_IF_APART) for f in uncertain.values())
         results.append(tuple(dict.fromkeys(_locate(finding, each) for finding in findings)))
     return results, notes
 
@@ -95,6 +110,11 @@ def _check_alone(parsed: _Parsed, release: Release, policy: Policy) -> Iterator[
     }
     for each in policy_warnings(policy, accepted, release):
         yield replace(each, field=_find_place(profile, each.field))
+
+
+def _may_be_apart(one: _Parsed, other: _Parsed, found_files: Collection[str]) -> bool:
+    paths = [each.root.origin.source for each in (one, other)]
+    return all(path in found_files for path in paths) and len(set(map(dirname, paths))) == 2
 
 
 def _check_against(one: _Parsed, other: _Parsed) -> Iterator[Finding]:

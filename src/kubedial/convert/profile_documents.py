@@ -1,15 +1,16 @@
 """Parses the KubeletProfiles in files, and puts each finding about them at its line."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from kubedial.api.profile import PROFILES, KubeletProfile
+from kubedial.api.profile import KubeletProfile
 from kubedial.api.profile_reader import PROFILE_MALFORMED, profile_problems, without_nulls
-from kubedial.engine.documents import Document, DocumentNode, read_documents
+from kubedial.engine.documents import Document, DocumentError, DocumentNode, read_documents
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
+from kubedial.engine.folder_files import is_meant_as_profile
 from kubedial.engine.layers import File
 from kubedial.engine.words import format_count
 from kubedial.errors import KubedialError
@@ -46,16 +47,25 @@ class ProfileDocument(NamedTuple):
         return [(self.file, locate(each, self.root)) for each in findings]
 
 
-def parse_profiles(files: Iterable[File], *, skip_others: bool = False) -> list[ProfileDocument]:
-    """Return every profile in the files, or raise with all the faults of all of them."""
+def parse_profiles(files: Iterable[File], *, mixed: Collection[str] = ()) -> list[ProfileDocument]:
+    """Return every profile in the files, or raise with all the faults of all of them.
+
+    The files whose paths are in `mixed` may also hold other objects.
+    """
     found: dict[str, ProfileDocument] = {}
     faults = []
     for file in files:
-        for document in read_documents(file):
+        try:
+            documents = read_documents(file)
+        except DocumentError as error:
+            faults.append((file, error.finding))
+            continue
+        for document in documents:
+            roots = _unwrap_list(document.root)
+            if file.path in mixed and not (roots := list(filter(is_meant_as_profile, roots))):
+                continue
             faults += [(file, each) for each in _find_duplicate_keys(document)]
-            for root in _unwrap_list(document.root):
-                if skip_others and root.get("kind") != PROFILES.kind:
-                    continue
+            for root in roots:
                 if problems := _find_problems(root, found):
                     faults += [(file, locate(each, root)) for each in problems]
                 else:
@@ -115,7 +125,9 @@ def _find_duplicate_keys(document: Document) -> Iterator[Finding]:
 
 def _find_problems(root: DocumentNode, earlier: dict[str, ProfileDocument]) -> list[Finding]:
     kind = root.get("kind")
-    if not isinstance(root.value, dict) or (isinstance(kind, str) and "Profile" not in kind):
+    if not isinstance(root.value, dict) or (
+        isinstance(kind, str) and not is_meant_as_profile(root)
+    ):
         what = f"a {kind}" if isinstance(kind, str) else "not a Kubernetes object"
         fix = "Give only KubeletProfiles. Kubelet settings go under a profile's spec.config."
         return [_build_fault(f"this is {what}", fix, root.origin)]

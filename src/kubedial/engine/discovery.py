@@ -139,7 +139,11 @@ class _Search:
     def _search_node(self, node: DocumentNode, path: FieldPath) -> Iterator[Discovery]:
         if id(node) in self._claimed:
             return
-        if node.get("kind") == "KubeletProfile":
+        if node.get("kind") == "CustomResourceDefinition":  # It only describes such fields.
+            return
+        # Below the top, a kind with neither of these is a reference, as in a patch's target.
+        is_object = not path or node.find("spec") or node.find("metadata")
+        if node.get("kind") == "KubeletProfile" and is_object:
             config = node.find("spec", "config")
             name = str(node.get("metadata", "name") or "")
             if config is None or config.value is None:
@@ -224,6 +228,10 @@ def _looks_like_fields(node: DocumentNode) -> bool:
 def _looks_like_misspelt_fields(node: DocumentNode) -> bool:
     keys = list(node.value) if isinstance(node.value, dict) and "kind" not in node.value else []
     return any(find_nearest(key, _field_names()) for key in keys[:10])
+
+
+def is_field_name(key: str) -> bool:
+    return fold(key) in _field_names()
 
 
 @functools.cache

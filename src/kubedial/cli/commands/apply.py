@@ -33,7 +33,8 @@ def command(files: tuple[str, ...], yes: bool, wait: bool, timeout: float | None
       kubedial apply -f dense.yaml
       kubedial apply -f profiles/ --yes --timeout 2h
     """
-    documents, client = read_profiles(files), options.connect()
+    documents, _ = read_profiles(files)
+    client = options.connect()
     fleet, previews = plan_changes(client, documents)
     print_plan(previews)
     if any(each.errors for each in previews):

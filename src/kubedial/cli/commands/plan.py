@@ -39,12 +39,13 @@ def command(
     if not files and (prune or not delete):
         fix = "Give the profiles to apply with -f FILE, or one to delete with --delete NAME."
         raise UsageError("--prune needs -f" if prune else "there is nothing to plan", fix)
-    profiles = read_profiles(files, may_be_empty=prune) if files else []
+    profiles, selection = read_profiles(files, may_be_empty=prune or not files)
     if both := [each.name for each in profiles if each.name in delete]:
         raise UsageError(f"profile {both[0]} is both applied and deleted", "Give it only once.")
     _, previews = plan_changes(options.connect(), profiles, delete, prune)
     if output != "text":
-        print_data({"profiles": previews}, output)
+        read = [*selection.named, *selection.found]
+        print_data({"profiles": previews, "files": read, "skipped": selection.skipped}, output)
     elif previews:
         print_plan(previews)
     else:

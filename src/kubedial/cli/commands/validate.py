@@ -1,20 +1,28 @@
 """`kubedial validate`: check that the kubelet will start, and do what the files say."""
 
 import re
+from collections.abc import Collection, Iterator, Sequence
 
 import click
 import msgspec
 
 from kubedial.cli import options
+from kubedial.cli.inputs.folders import Selection, describe_skipped, select_files
 from kubedial.cli.inputs.host_facts import add_nearby_files, read_facts_file, read_host_facts
 from kubedial.cli.inputs.layer_options import InputCommand, input_options, node_options
 from kubedial.cli.inputs.layers import Input, InputOptions, note_if_unchecked, read_named
 from kubedial.cli.output.terminal import print_data, print_note
-from kubedial.cli.output.validation_view import Result, build_data, print_findings, print_summary
+from kubedial.cli.output.validation_view import (
+    Result,
+    build_data,
+    print_coverage,
+    print_findings,
+    print_summary,
+)
 from kubedial.engine.discovery import Discovery
 from kubedial.engine.facts import HostFacts
-from kubedial.engine.findings import Finding
-from kubedial.engine.layers import File, Layers
+from kubedial.engine.findings import Finding, Origin
+from kubedial.engine.layers import File, Layers, Skipped
 from kubedial.engine.loader import load_best_effort
 from kubedial.engine.loading.config_file import FoundConfig
 from kubedial.engine.release import Release
@@ -22,11 +30,13 @@ from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
 from kubedial.engine.validation import validate, validate_loaded
 from kubedial.errors import KubedialError, UsageError
 
-_PROVIDER_KIND = re.compile(rb"""(?im)(?:^\W{0,3}|")kind"?:\s*["']?CredentialProviderConfig""")
+_PROVIDER_KIND = re.compile(
+    rb"""(?im)(?:^(?:\xef\xbb\xbf)?|")kind"?\s*:\s*["']?CredentialProviderConfig"""
+)
 
 
 @click.command("validate", cls=InputCommand)
-@click.argument("files", nargs=-1, metavar="[FILE...]")
+@click.argument("files", nargs=-1, metavar="[FILE|DIR...]")
 @input_options
 @node_options
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
@@ -46,10 +56,12 @@ def command(
     """Report what would stop the kubelet, and the settings that would not do what they say.
 
     FILE is anything with a kubelet configuration in it, a KubeletProfile, or - for standard input.
-    Each is checked on its own, and profiles against each other. It exits with 1 on an error.
+    DIR is searched for such files. Each is checked on its own, and profiles against each other. It
+    exits with 1 on an error.
 
     \b
     Examples:
+      kubedial validate .
       kubedial validate nodes/*.yaml profiles/*.yaml
       kubedial validate --kubelet-version 1.35 --strict config.yaml
       kubedial validate --node worker-7
@@ -63,13 +75,14 @@ def command(
             inputs, release=_find_host_release(), is_release_given=True
         )
     on_node = inputs.read_one(files[0] if files else None) if inputs.node else None
-    sources = [on_node] if on_node else list(inputs.read_all(files))
+    selection = select_files(files, "configurations")
+    sources = [on_node] if on_node else _read_sources(inputs, selection)
     releases = {source.release for source in sources}
     release = min(releases) if len(releases) == 1 else inputs.release
     schema_for(release)  # This refuses a release that is too old, before anything is printed.
     described = read_facts_file(facts) if facts else None
     profiles = [source.profile for source in sources if source.profile]
-    profile_findings = iter(_check_profiles(profiles, release, policy, host) if profiles else ())
+    profile_findings = _check_profiles(profiles, release, policy, host, selection.found)
     results = []
     for source in sources:
         if source.profile:
@@ -82,18 +95,54 @@ def command(
             # A provider's arguments and environment may be secrets, so its lines are not quoted.
             quoted = Layers() if _find_provider_file(source.layers) else source.layers
             print_findings(result.findings, result.name, quoted)
+    if not results:
+        results.append(_report_nothing_found(selection, release))
+        if output == "text":
+            print_findings(results[0].findings, results[0].name, Layers())
+    if output == "text" and selection.directories:
+        print_coverage(results if sources else [], describe_skipped(selection), strict)
+    _print_verdict(results, selection.skipped, release, strict, output)
+    for each in sorted(releases):
+        note_if_unchecked(each)
+    if not all(result.passes(strict) for result in results):
+        raise click.exceptions.Exit(1)
+
+
+def _print_verdict(
+    results: list[Result], skipped: Sequence[Skipped], release: Release, strict: bool, output: str
+) -> None:
     if output == "text":
         print_summary(results, strict)
     elif output == "sarif":
         from kubedial.cli.output.sarif import build_sarif
 
-        print_data(build_sarif(results, release), "json")
+        print_data(build_sarif(results, release, skipped), "json")
     else:
-        print_data(build_data(results, release, strict), output)
-    for each in sorted(releases):
-        note_if_unchecked(each)
-    if not all(result.passes(strict) for result in results):
-        raise click.exceptions.Exit(1)
+        print_data(build_data(results, release, strict, skipped), output)
+
+
+def _read_sources(inputs: InputOptions, selection: Selection) -> list[Input]:
+    sources = (
+        list(inputs.read_all(selection.named))
+        if selection.named or not selection.directories
+        else []
+    )
+    if selection.found:
+        # Nobody has said that these files are for --config, so their form needs no note.
+        sources += msgspec.structs.replace(inputs, for_kubelet=False).read_all(selection.found)
+    return sources
+
+
+def _report_nothing_found(selection: Selection, release: Release) -> Result:
+    name, fix = selection.directories[0], "Name another directory, or the files themselves."
+    message = (
+        f"there is no kubelet configuration or KubeletProfile in {', '.join(selection.directories)}"
+    )
+    return Result(
+        name,
+        (Finding.error("configuration-not-found", message, fix, Origin("file", name)),),
+        release,
+    )
 
 
 def _check_config(source: Input, described: HostFacts | None, on_host: bool) -> Result:
@@ -112,14 +161,21 @@ def _check_config(source: Input, described: HostFacts | None, on_host: bool) -> 
 def _find_provider_file(layers: Layers) -> File | None:
     """Return the input, if it is a FILE that configures credential providers and no kubelet."""
     file = layers.config
-    if isinstance(file, FoundConfig) and not file.document and _PROVIDER_KIND.search(file.content):
-        return File(file.path, file.content)
-    return None
+    if not isinstance(file, FoundConfig) or file.document:
+        return None
+    is_for_providers = _PROVIDER_KIND.search(file.content.replace(b"\0", b""))  # UTF-16 has NULs.
+    return File(file.path, file.content) if is_for_providers else None
 
 
 def _check_profiles(
-    profiles: list[Discovery], release: Release, policy_file: str | None, host: bool
-) -> list[tuple[Finding, ...]]:
+    profiles: list[Discovery],
+    release: Release,
+    policy_file: str | None,
+    host: bool,
+    found_files: Collection[str],
+) -> Iterator[tuple[Finding, ...]]:
+    if not profiles:
+        return iter(())
     from kubedial.convert.profile_checks import check_profiles
     from kubedial.engine.change.policy import POLICY_FILE, Policy, parse_policy
     from kubedial.sources.policy import read_policy
@@ -130,9 +186,9 @@ def _check_profiles(
     if policy.problem:
         problem = f"{policy_file or POLICY_FILE} cannot be used as a policy: {policy.problem}"
         raise KubedialError(problem, "Correct it: a node with this policy takes no change.")
-    findings, notes = check_profiles(profiles, release, policy)
+    findings, notes = check_profiles(profiles, release, policy, found_files)
     print_note(*notes)
-    return findings
+    return iter(findings)
 
 
 def _find_masked(source: Input) -> list[Finding]:

@@ -2,20 +2,21 @@
 
 import contextlib
 import itertools
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import click
 
+from kubedial.cli.inputs.folders import Selection, describe_skipped, select_files
 from kubedial.cli.inputs.layers import read_named
 from kubedial.cli.output.terminal import print_note
 from kubedial.cli.output.validation_view import print_findings
 from kubedial.convert.profile_documents import InvalidProfilesError, ProfileDocument, parse_profiles
+from kubedial.engine.folder_files import KUSTOMIZED, TOO_LARGE, UNREADABLE
 from kubedial.engine.layers import Layers
 from kubedial.errors import KubedialError
-
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def files_option(*, required: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -30,12 +31,33 @@ def files_option(*, required: bool) -> Callable[[Callable[..., None]], Callable[
     )
 
 
-def read_profiles(paths: Sequence[str], *, may_be_empty: bool = False) -> list[ProfileDocument]:
-    documents = parse_profiles(read_named(each) for path in paths for each in _list_files(path))
+def read_profiles(
+    paths: Sequence[str], *, may_be_empty: bool = False
+) -> tuple[list[ProfileDocument], Selection]:
+    selection = select_files(paths, "profiles")
+    if selection.directories:
+        print_note(*(f"read {path}" for path in selection.found), *describe_skipped(selection))
+    files = map(read_named, (*selection.named, *selection.found))
+    documents = parse_profiles(files, mixed=selection.found)
+    _refuse_if_incomplete(selection)
     if not (documents or may_be_empty):
         raise KubedialError(f"there is no KubeletProfile in {', '.join(paths)}")
     print_note(*(note for each in documents for note in each.notes))
-    return documents
+    return documents, selection
+
+
+def _refuse_if_incomplete(selection: Selection) -> None:
+    """Raise if the profiles that were read may not be the ones that the directory stands for."""
+    for each in selection.skipped:
+        if each.reason == KUSTOMIZED:
+            folder = shlex.quote(str(Path(each.path).parent))
+            raise KubedialError(
+                f"Kustomize changes a profile in {each.path}, and kubedial does not run Kustomize",
+                f"Give its output: kubectl kustomize {folder} | kubedial plan -f -",
+            )
+        if each.reason in (UNREADABLE, TOO_LARGE):
+            fix = "Repair or remove it, or name the profiles' files themselves."
+            raise KubedialError(f"{each.path} may hold a profile, but {each.reason}", fix)
 
 
 @contextlib.contextmanager
@@ -48,12 +70,3 @@ def print_profile_faults() -> Iterator[None]:
             for file, faults in itertools.groupby(error.faults, lambda fault: fault[0]):
                 print_findings([finding for _, finding in faults], file.path, Layers(config=file))
         raise
-
-
-def _list_files(path: str) -> list[str]:
-    if path in ("-", "") or not Path(path).is_dir():
-        return [path]
-    try:
-        return sorted(str(each) for each in Path(path).iterdir() if each.suffix in _SUFFIXES)
-    except OSError as error:
-        raise KubedialError(f"cannot read {path}: {error.strerror}") from None

@@ -9,12 +9,15 @@ from urllib.parse import quote
 from kubedial.cli.output.validation_view import Result, find_file
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Finding
+from kubedial.engine.layers import Skipped
 from kubedial.engine.release import Release
 from kubedial.engine.rules import read_catalogue
 from kubedial.engine.schema import schema_for
 
 
-def build_sarif(results: Sequence[Result], release: Release) -> dict[str, Any]:
+def build_sarif(
+    results: Sequence[Result], release: Release, skipped: Sequence[Skipped]
+) -> dict[str, Any]:
     broken = {finding.rule for result in results for finding in result.findings}
     rules = [
         {
@@ -31,6 +34,8 @@ def build_sarif(results: Sequence[Result], release: Release) -> dict[str, Any]:
         "properties": {
             "kubeletVersion": str(release),
             "checkedAgainstBinary": schema_for(release).checked,
+            "checked": [result.name for result in results],
+            "skipped": skipped,
         },
         "results": [
             _build_result(finding, result) for result in results for finding in result.findings

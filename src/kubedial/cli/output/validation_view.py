@@ -11,7 +11,7 @@ from kubedial.cli.output.terminal import colourize, escape
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import Finding, Origin
-from kubedial.engine.layers import Layers
+from kubedial.engine.layers import Layers, Skipped
 from kubedial.engine.release import Release
 from kubedial.engine.schema import schema_for
 from kubedial.engine.words import format_count
@@ -45,7 +45,9 @@ def find_file(origin: Origin | None) -> str | None:
     return origin.source if origin.kind == "file" else origin.file or None
 
 
-def build_data(results: Sequence[Result], release: Release, strict: bool) -> dict[str, Any]:
+def build_data(
+    results: Sequence[Result], release: Release, strict: bool, skipped: Sequence[Skipped]
+) -> dict[str, Any]:
     return {
         "release": str(release),
         "checkedAgainstBinary": schema_for(release).checked,
@@ -61,6 +63,7 @@ def build_data(results: Sequence[Result], release: Release, strict: bool) -> dic
             }
             for result in results
         ],
+        "skipped": skipped,
     }
 
 
@@ -137,6 +140,15 @@ def _print_excerpt(line: str, origin: Origin, colour: str) -> None:
     if entry and origin.column and REDACTED not in line[:column]:
         marks = colourize("^" * entry.end(), fg=colour)
         click.echo(f"{colourize(' ' * len(number) + ' |', dim=True)} {' ' * len(before)}{marks}")
+
+
+def print_coverage(results: Sequence[Result], skipped: Sequence[str], strict: bool) -> None:
+    """Print what was checked in a directory, and the lines that say what was not."""
+    for result in results:
+        verdict, colour = ("passes ", "green") if result.passes(strict) else ("fails  ", "red")
+        click.echo(f"{colourize(verdict, fg=colour)} {escape(result.name)}")
+    for line in skipped:
+        click.echo(colourize(escape(line), dim=True))
 
 
 def print_summary(results: Sequence[Result], strict: bool) -> None:
