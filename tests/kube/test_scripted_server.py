@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kubedial.agent.node.kubelet.sign_in import SignIn
 from kubedial.agent.reporting import api_sync
 from kubedial.api.core import NODES, Node
 from kubedial.api.meta import ObjectMeta
@@ -17,6 +18,7 @@ from kubedial.api.nodeconfig import NodeConfigStatus, TrialStatus
 from kubedial.controller.cache import Cache
 from kubedial.kube import client, errors, events, informer
 from kubedial.kube.election import Election, Timings
+from kubedial.kube.kubeconfig import Caller
 from kubedial.operations.snapshot import is_controller_running
 from sandbox import wait_for
 from tests.kube.scripted import CUT, SILENCE, Server
@@ -386,15 +388,15 @@ def agent(server, tmp_path):
         "users": [{"name": "u", "user": {}}],
     }
     kubeconfig.write_text(json.dumps(config))
-    layers = types.SimpleNamespace(flags=())
-    kubelet = types.SimpleNamespace(kubeconfig=str(kubeconfig), layers=layers)
 
-    def current_kubelet():
-        if not kubeconfig.exists():
-            threading.Event().wait()  # An uplink never ends. This keeps it from the next tests.
-        return kubelet
+    class Host:
+        @property
+        def sign_in(self):
+            if not kubeconfig.exists() and threading.current_thread().name == "api-sync":
+                threading.Event().wait()  # An uplink never ends. This keeps it from the next tests.
+            return SignIn(kubeconfig=str(kubeconfig), caller=Caller({}), hostname_override="n")
 
-    line = api_sync.ApiSync(current_kubelet, lambda: None)
+    line = api_sync.ApiSync(Host(), lambda: None)
     yield line
     kubeconfig.unlink()
     line.check_credentials()
@@ -437,6 +439,16 @@ def test_an_agent_that_cannot_sign_in_says_why(server, agent):
     wait_for(lambda: agent.has_tried, "a try")
     assert agent.obstacle.reason == "CredentialsRefused"
     assert "does not accept the credentials" in agent.problem
+
+
+@pytest.mark.parametrize("user", ["kubelet", "system:node:shared"])
+def test_an_agent_whose_kubelet_is_another_user_names_both(server, agent, user):
+    replies = server.answer.replies
+    replies["selfsubjectreviews"] = (201, {}, {"status": {"userInfo": {"username": user}}})
+    replies["nodekubeletconfigs"] = (403, {}, {})
+    agent.start()
+    words = f"signs in as {user}, but only system:node:n may"
+    wait_for(lambda: words in agent.problem, "the agent's readiness to say so", 30)
 
 
 def test_an_agent_outwaits_the_fairness_queue_but_not_on_its_own_thread(server, agent):

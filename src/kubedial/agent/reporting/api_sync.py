@@ -78,8 +78,11 @@ class _OwnObject(Generic[ObjectT]):
 
 
 def _explain_missing(session: Session, config: _OwnObject[Any]) -> str:
-    """Return a message if the Node is deleted, which removes its objects and access to them."""
+    """Return why the node's objects are out of reach, if waiting will not change that."""
     informer = config.informer
+    if isinstance(informer.error, DeniedError) and (wrong_user := session.describe_wrong_user()):
+        return wrong_user
+    # Deleting a Node removes its objects, and the access to them.
     if isinstance(informer.error, DeniedError) or (informer.synced.is_set() and not config.get()):
         try:
             session.fetch_node()

@@ -49,8 +49,17 @@ class Session:
         reply = self._quick_client.request(
             "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, tries=1
         )
-        user = self.client.decode(reply, _SelfReview).status.user_info.username
-        self.node_name = self._sign_in.find_node_name(user)
+        self._user = self.client.decode(reply, _SelfReview).status.user_info.username
+        self.node_name = self._sign_in.find_node_name(self._user)
+
+    def describe_wrong_user(self) -> str:
+        """Return a message if the kubelet is not the user whom the controller gives access."""
+        if self._user == (expected := NODE_USER_PREFIX + self.node_name):
+            return ""
+        return (
+            f"the kubelet signs in as {self._user}, but only {expected} may read this node's "
+            "assignment. Give the kubelet credentials of that user"
+        )
 
     def is_current(self) -> bool:
         """Return False once the kubelet signs in otherwise, as it does when the node is reset."""
