@@ -2,7 +2,8 @@
 
 Each boot writes the configuration, the kubeconfig and the flags again. nodeadm keeps the flags in a
 Go map, so their order is new each time. The kubelet signs in with a token from an exec plugin, and
-has no client certificate. Its node's name is not the machine's.
+has no client certificate. Its serving certificate is from the cluster, and its node's name is not
+the machine's. protectKernelDefaults is left out, because the agent would see the host's sysctls.
 """
 
 import json
@@ -20,6 +21,7 @@ from sandbox.layouts.frame import (
 _AUTHORITY = "/etc/kubernetes/pki/ca.crt"
 _CONFIG = "/etc/kubernetes/kubelet/config.json"
 _KUBECONFIG = "/var/lib/kubelet/kubeconfig"
+_SERVING_CERTIFICATE = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 _ENVIRONMENT = "/etc/eks/kubelet/environment"
 
 _UNIT = f"""\
@@ -60,13 +62,17 @@ def _build_files(node: Provisioning, *, has_user_config: bool) -> Files:
         _AUTHORITY,
         maxPods=58,
         kubeReserved={"cpu": "70m", "memory": "893Mi"},
-        protectKernelDefaults=True,
+        kubeReservedCgroup="/runtime",
+        systemReservedCgroup="/system",
+        serverTLSBootstrap=True,
         providerID=f"aws:///eu-west-1a/{node.name}",
     )
     written = {
         _AUTHORITY: node.control_plane.authority,
         _CONFIG: json.dumps(config, indent=4),
         _KUBECONFIG: kubeconfig,
+        # EKS approves a node's request for this, which nothing in a sandbox does.
+        _SERVING_CERTIFICATE: node.control_plane.issue_certificate(node.name),
     }
     flags = [
         *(f"--config={_CONFIG}", f"--kubeconfig={_KUBECONFIG}", "--cloud-provider=external"),

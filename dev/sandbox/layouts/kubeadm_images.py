@@ -44,9 +44,16 @@ def _build_kind_files(node: Provisioning) -> Files:
 
 
 def _build_cluster_api_files(_: Provisioning) -> Files:
-    """Return a unit whose every start writes a drop-in for the kubelet, which sorts after ours."""
+    """Return a unit whose every start writes a drop-in for the kubelet, which sorts after ours.
+
+    If another drop-in has the same field, it neither writes its own nor removes it.
+    """
     program = "/usr/libexec/kubernetes/kubelet-resource-sizing.sh"
-    write_sizing = write_command(f"{_CONFIG_DIR}/kubelet-resource-sizing.conf", _SIZING)
+    name = "kubelet-resource-sizing.conf"
+    script = (
+        f"#!/bin/sh -eu\n! grep -qrs --exclude={name} systemReserved {_CONFIG_DIR} || exit 0\n"
+        + write_command(f"{_CONFIG_DIR}/{name}", _SIZING)
+    )
     return {
         f"{_DROP_INS}/11-resource-sizing.conf": f"""\
 [Service]
@@ -56,7 +63,7 @@ EnvironmentFile=-/etc/sysconfig/kubelet
 ExecStartPre={program}
 """,
         "/etc/sysconfig/kubelet": "KUBELET_EXTRA_ARGS=\n",
-        program: f"#!/bin/sh -eu\n{write_sizing}",
+        program: script,
     }
 
 
