@@ -22,7 +22,7 @@ from kubedial.engine.kubeadm.kubeadm_file import KubeadmFile
 from kubedial.engine.kubeadm.writing import SOCKET
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load
-from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER
+from kubedial.engine.loading.config_file import DEFAULT_CONFIG, HEADER, find_overlay
 from kubedial.engine.loading.flag_edits import (
     apply_flag_edits,
     select_flag_edits,
@@ -72,6 +72,9 @@ def export_node(kubelet: NodeKubelet, config_map: File | None) -> ExportSource:
 
 def export_layers(layers: Layers, effective: Effective) -> ExportSource:
     notes = list(describe_resolved_paths(layers, effective))
+    if find_overlay(layers.config):
+        own = [f"--{name}" for name in effective.flags if effective.flag_origins[name].file]
+        notes += [f"left out the flags that have no field: {', '.join(own)}"] if own else []
     return ExportSource(extract_values(layers, effective), layers, effective, notes=notes)
 
 

@@ -22,18 +22,12 @@ def lacks_patches(layers: Layers, kubeadm: KubeadmFile) -> bool:
     return bool(kubeadm.node and kubeadm.node.get("patches", "directory") and not layers.patches)
 
 
-def add_extra_args(layers: Layers, kubeadm: KubeadmFile) -> Layers:
-    """Put `kubeletExtraArgs` before the other flags. They need no KubeletConfiguration."""
-    flags = kubeadm.flags()
+def supply_base(layers: Layers) -> Layers:
+    """Give patches the defaults as their base, if a kubeadm file has no KubeletConfiguration."""
     is_missing = isinstance(layers.config, FoundConfig) and any(
         finding.rule == "configuration-not-found" for finding in layers.config.findings
     )
-    return replace(
-        layers,
-        config=DEFAULT_CONFIG if is_missing and (flags or layers.patches) else layers.config,
-        flags=(*(flag for flag, _ in flags), *layers.flags),
-        flag_lines=(*((n.origin.source, n.origin.line or 1) for _, n in flags), *layers.flag_lines),
-    )
+    return replace(layers, config=DEFAULT_CONFIG) if is_missing and layers.patches else layers
 
 
 def import_layers(
@@ -60,8 +54,8 @@ def _advise_on_review(values: Values, effective: Effective, target: Target | Non
     origins = filter(None, (effective.origin(*path) for path in values))
     if flags := sorted({origin.source for origin in origins if origin.kind == "flag"}):
         yield f"flags override profiles, so once this is applied, remove {format_list(flags, 50)}"
-    if effective.flags:
-        kept = format_list((f"--{name}" for name in sorted(effective.flags)), 50)
+    if own := [name for name in effective.flags if effective.flag_origins[name].kind != "default"]:
+        kept = format_list((f"--{name}" for name in sorted(own)), 50)
         yield f"these have no field, and must stay flags: {kept}"
     if target is None:
         yield "the profile selects every node. Narrow it with --node-selector or --node-names."

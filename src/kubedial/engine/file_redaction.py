@@ -20,6 +20,10 @@ from kubedial.engine.schema import RELEASES, schema_for
 
 _JOIN_SECRET = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?<!:)\b[0-9a-f]{64}\b")
 """Matches a bootstrap token or a certificate key, which kubeadm files hold."""
+_ASSIGNED_SECRET = re.compile(
+    r"""(?i)((?:token|password|secret-key)["']?[=: ] *["']?|://(?=[^\s/]+@))[^\s@"']+"""
+)
+"""Matches a credential that shares its line with kubelet settings, as in a command for k3s."""
 _LONGEST_GAP = 1000
 """How many characters before a value its key is searched for."""
 _ANCHORS_AND_TAGS = re.compile(r"^(?:[&!]\S*\s+)*")
@@ -78,6 +82,7 @@ def excerpt_lines(file: File) -> list[str]:
         text = _redact_text(file, read_text(file))
     except DocumentError:
         return []
+    text = _ASSIGNED_SECRET.sub(rf"\1{REDACTED}", text)
     return re.split("\r\n|[\n\r\x85\u2028\u2029]", _JOIN_SECRET.sub(REDACTED, text))
 
 

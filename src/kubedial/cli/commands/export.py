@@ -140,7 +140,9 @@ def _read_files(
         source = inputs.read_partial(path)
         return export.export_layers(source.layers, load_input(source))
     release = inputs.release
-    configs = [Layers(config=each.file) for each in found if each.profile is None]
+    # A join file keeps its own flags, so they must not get into the patch too.
+    files = [replace(each.file, overlay=None) for each in found if each.profile is None]
+    configs = [Layers(config=file) for file in files]
     loaded = [(c, load_input(Input(name=path, layers=c, release=release))) for c in configs]
     chosen = export.choose_profiles(read_named(path), name, form, release) if has_profiles else []
     print_note(*(note for each in chosen for note in each.notes))

@@ -118,6 +118,6 @@ def _import_files(
         raise KubedialError(f"{source.name} is a KubeletProfile already", "Give it to `plan -f`.")
     if import_files.lacks_patches(source.layers, kubeadm):  # Loading may fail for that reason.
         print_note(f"{source.name} names a directory of patches. To include them, give --patches.")
-    layers = import_files.add_extra_args(source.layers, kubeadm)
+    layers = import_files.supply_base(source.layers)
     effective = load_input(replace(source, layers=layers))
     return import_files.import_layers(name, layers, effective, kubeadm, target)

@@ -202,7 +202,9 @@ class InputOptions(msgspec.Struct, frozen=True, kw_only=True):
         """Read --config. With patches, kubeadm reads it, and finds it among its own documents."""
         file = read_named(path)
         found = discover(file) if self.patches and b"kubeadm.k8s.io/" in file.content else []
-        return found[0].file if len(found) == 1 and found[0].profile is None else file
+        # With different flags for init and for join, the one configuration is found twice.
+        is_one = found and all(each.file.overlay for each in found[1:])
+        return found[0].file if is_one and found[0].profile is None else file
 
     def _read_instance_config(self, config: str | None) -> File | None:
         if self.instance_config:
@@ -278,10 +280,11 @@ def _note_unread(layers: Layers, flag: str, path: str) -> Layers:
 
 
 def _note_if_unusable(found: Discovery, argument: str, has_patches: bool) -> None:
-    if found.profile is None and _is_join_file(found.file):
+    has_fields = found.file.document and found.file.document.root.value
+    if found.profile is None and has_fields and _is_join_file(found.file):
         print_note(
-            f"`kubeadm join` ignores the kubelet's settings in {found.file.path}. "
-            f"`kubedial export {argument} --output-dir DIR` turns them into a patch."
+            f"`kubeadm join` ignores the KubeletConfiguration in {found.file.path}. "
+            f"`kubedial export {argument} --output-dir DIR` turns it into a patch."
         )
     elif found.refusal and not has_patches:
         print_note(f"the kubelet would refuse {found.file.path} as --config: {found.refusal}")

@@ -114,7 +114,10 @@ def _describe_place(finding: Finding, otherwise: str) -> str:
     origin = finding.origin
     if origin is None or origin.kind == "default":
         return otherwise
-    if origin.kind == "flag" and finding.message.startswith(origin.source):
+    # Some platforms write a flag without its dashes.
+    if origin.kind == "flag" and finding.message.startswith(
+        (origin.source, f"{origin.source[2:]} ")
+    ):
         return f"{origin.file}:{origin.line}" if origin.file else "command line"
     return f"{origin}:{origin.column}" if origin.column else str(origin)
 

@@ -92,6 +92,18 @@ def read_release(node: DocumentNode | None) -> Release | None:
     return Release(int(match[1]), int(match[2])) if match else None
 
 
+def read_image_release(image: DocumentNode | None) -> Release | None:
+    """Return the release in the tag of an image such as `kindest/node:v1.33.4`."""
+    match = _VERSION.match(str(image.value).partition("@")[0].rpartition(":")[2]) if image else None
+    return Release(int(match[1]), int(match[2])) if match else None
+
+
+def is_top_level(node: DocumentNode) -> bool:
+    """Return True if a node's content starts at the left edge, which nested content cannot."""
+    first = next(iter(items(node) or members(node).values()), node)
+    return node.origin.column == 1 and first.origin.line == node.origin.line
+
+
 def without(node: DocumentNode | None, keys: Collection[str]) -> DocumentNode | None:
     """Return a mapping without these keys."""
     kept = {key: member for key, member in members(node).items() if key not in keys}

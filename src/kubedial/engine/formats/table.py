@@ -1,6 +1,24 @@
 """The one table of formats."""
 
-from kubedial.engine.formats import aks, bottlerocket, eksctl, gke, karpenter, nodeadm, openshift
+from kubedial.engine.formats import (
+    aks,
+    bottlerocket,
+    cluster_api,
+    eksctl,
+    gke,
+    k0s,
+    k3s,
+    k3s_wrappers,
+    karpenter,
+    kind,
+    kops,
+    kubeadm,
+    kubespray,
+    microk8s,
+    nodeadm,
+    openshift,
+    talos,
+)
 
 FORMATS = (
     # A document goes to the first format that claims it. Those without a `kind` come last.
@@ -9,6 +27,16 @@ FORMATS = (
     karpenter.FORMAT,
     bottlerocket.FORMAT,
     openshift.FORMAT,
+    cluster_api.FORMAT,
+    kind.FORMAT,
+    kops.FORMAT,
+    k0s.FORMAT,
+    kubeadm.FORMAT,
+    talos.FORMAT,
+    k3s_wrappers.FORMAT,
+    k3s.FORMAT,
+    microk8s.FORMAT,
+    kubespray.FORMAT,
     aks.FORMAT,
     gke.FORMAT,
 )

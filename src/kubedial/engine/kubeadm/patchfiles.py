@@ -131,3 +131,11 @@ def _unusable_directory(directory: DropInFolder) -> Finding:
     message = f"the patches directory cannot be read: {reason}"
     fix = "Pass the directory that holds the patches to --patches."
     return Finding.error("file-unreadable", message, fix, Origin("file", directory.path))
+
+
+def find_patch_type(path: str) -> str | None:
+    """Return the type of the kubelet's patch that has this name, or None if it is not one."""
+    match = _NAME.match(posixpath.basename(path))
+    if not (match and match[1] == TARGET and path.endswith(PATCH_SUFFIXES)):
+        return None
+    return match[3] or (None if match[2] else _TYPES[0])

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from kubedial.engine import tables
 from kubedial.engine.documents import DocumentNode
-from kubedial.engine.fieldpaths import format_path, parse_path
+from kubedial.engine.fieldpaths import parse_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.loading.decoding import Dialect, decode
@@ -27,7 +27,7 @@ class Platform(NamedTuple):
 
     name: str
     base: str = ""
-    """The table in data/platforms/ that lists what the platform sets by itself."""
+    """The tables in data/platforms/, lowest first, that list what the platform sets by itself."""
     merge: Literal["drop-in", "merge", "replace"] = "merge"
     """Whether the user's values become a drop-in, merge into the base, or replace whole fields."""
     is_base_complete: bool = True
@@ -36,6 +36,8 @@ class Platform(NamedTuple):
     """How to get rid of a value of the base."""
     is_strict: bool = False
     """Whether it refuses a field that does not exist, which the kubelet would only ignore."""
+    takes_fields: bool = True
+    """If false, its users cannot choose a field over a deprecated flag, and are not told to."""
     expression: str = ""
     """A pattern for the template expressions that it fills in before the kubelet starts."""
 
@@ -107,7 +109,7 @@ class Overlay(NamedTuple):
     def _refuse_unknown(self, finding: Finding) -> Finding:
         if finding.rule not in ("field-unknown", "field-wrong-case"):
             return finding
-        message = f"{format_path(finding.field)} is not a field, so {self.platform.name} refuses it"
+        message = f"{finding.message.rpartition(', ')[0]}, so {self.platform.name} refuses it"
         return replace(finding, rule="platform-refuses", severity="error", message=message)
 
     def respell(self, finding: Finding) -> Finding:
@@ -128,7 +130,7 @@ class Overlay(NamedTuple):
 @functools.cache
 def read_base(platform: Platform, release: Release) -> list[tuple[FieldPath, Any, Origin]]:
     """Return the rows of the platform's table that hold for the release."""
-    rows = tables.rows(f"platforms/{platform.base}", 3) if platform.base else ()
+    rows = [row for name in platform.base.split() for row in tables.rows(f"platforms/{name}", 3)]
     return [
         (
             parse_path(name),

@@ -19,6 +19,8 @@ def judge_over_base(
     An error that depends on a value that we do not know becomes a warning.
     """
     platform = overlay.platform
+    if violation.rule == "flag-deprecated" and violation.fields and not platform.takes_fields:
+        return None
     inherited = {name: _find_origins(config, name) for name in violation.fields}
     inherited = {name: origins for name, origins in inherited.items() if not config.setting(name)}
     unknown = [name for name, origins in inherited.items() if _is_unknown(origins, platform)]
