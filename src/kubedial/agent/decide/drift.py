@@ -18,7 +18,7 @@ from kubedial.engine.fieldpaths import format_path, overlap
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loading.flag_edits import is_flag, with_edited_flags
-from kubedial.engine.loading.flags import flag_value, split_flags
+from kubedial.engine.loading.flags import flag_value, locate_flag, split_flags
 from kubedial.engine.loading.normal_form import with_normal_flags
 
 _COMMAND_LINE = "the kubelet's command line"
@@ -50,8 +50,10 @@ def describe_layer_edits(run: KubeletProcess, on_disk: KubeletInputs) -> Iterato
             message = f"{format_path(field)} has been edited since the kubelet started"
             yield _drift(DriftKind.LAYER_EDITED, field, path, message)
     old, new = (_flags(each.layers) for each in (run.inputs, on_disk))
+    given = split_flags(on_disk.layers.flags)
+    origins = {f"--{each.name}": locate_flag(each, on_disk.layers) for each in given}
     for name in sorted({name for name, _ in old ^ new}):
-        origin = on_disk.config.origin(name) or Origin("flag", name)
+        origin = origins.get(name, Origin("flag", name))
         message = f"{origin} has been edited since the kubelet started"
         yield _drift(DriftKind.LAYER_EDITED, (name,), _place(origin), message)
     for path in run.edited_since:
@@ -69,14 +71,13 @@ def describe_pending_restart(running: KubeletInputs, on_disk: KubeletInputs) -> 
         return  # It does not load, which WouldNotStart reports.
     for change in diff(now, later):
         edit = find_edit(change.field, now, later)
-        origin = (
-            edit.origin if edit else later.origin(*change.field) if is_flag(change.field) else None
-        )
-        place = _place(origin) or (_COMMAND_LINE if is_flag(change.field) else "")
+        origin = edit.origin if edit else None
+        if is_flag(change.field):
+            origin = later.origin(*change.field) or Origin("flag", change.field[0])
         old, new = ("unset" if each is None else each for each in (change.before, change.after))
         cause = f" ({edit})" if edit and edit.removed else _describe_flag_line(origin)
         message = f"the next restart changes {format_path(change.field)} from {old} to {new}{cause}"
-        yield _drift(DriftKind.RESTART_PENDING, change.field, place, message)
+        yield _drift(DriftKind.RESTART_PENDING, change.field, _place(origin), message)
 
 
 def describe_errors(errors: Iterable[Finding]) -> Iterator[Drift]:
