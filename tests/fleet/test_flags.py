@@ -77,6 +77,15 @@ def test_an_unknown_flag_gets_the_nearest_name():
     assert errors(flags={"remove": ["max-pod"]}, acknowledge=["flag-unknown"]) == []
 
 
+@pytest.mark.parametrize("flags", [{"set": {"node-labels": "a=b"}}, {"remove": ["node-labels"]}])
+def test_the_plan_says_that_labels_act_only_at_registration(flags):
+    world = World(1)
+    world.apply("p", flags=flags)
+    fleet = world.fleet()
+    (planned,) = preview(fleet, [fleet.profiles["p"]], Forecaster({}, ()))
+    assert "acts only when a node registers" in " ".join(planned.warnings)
+
+
 def test_a_flag_is_not_a_field():
     assert [each.rule for each in errors(config={"--max-pods": 5})] == ["field-unknown"]
     assert "spec.flags.remove" in errors(unset=["--max-pods"])[0].fix
@@ -133,3 +142,7 @@ def test_the_plan_tells_nodes_apart_by_their_flags():
         ("n2",): Outcome.NO_RESTART,
         ("n3",): Outcome.HELD,
     }
+    removal = next(group.flags for group in planned.groups if group.nodes == ("n1",))
+    assert [(each.flag, each.before, each.after) for each in removal] == [
+        ("--max-pods", "58", None)
+    ]

@@ -6,6 +6,8 @@ import random
 
 import pytest
 
+from kubedial.api.nodeconfig import FLAGS_FEATURE, NodeConfigStatus, NodeKubeletConfig
+from kubedial.api.report import NodeKubeletReport, Report, ReportedLayers
 from kubedial.audit.settings import Settings
 from kubedial.audit.upgrades import check_against_release
 from kubedial.convert import flag_moves, import_nodes, upgrade
@@ -16,7 +18,7 @@ from kubedial.engine.change.gate import NodeView, ProposedChange, check_restart
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.engine.change.policy import Policy
 from kubedial.engine.kubeadm.writing import KUBEADM_FILE
-from kubedial.fleet.model.reported_config import NodeKubelet
+from kubedial.fleet.model.reported_config import AgentReports, NodeKubelet
 from tests.fleet.test_importing import applied, file, node
 
 SECURE = {
@@ -227,6 +229,19 @@ def test_a_flag_that_stays_is_named_with_the_reason(subject, why):
     proposals, notes, _ = import_all([subject])
     assert f"left {subject.layers.flags[0].partition('=')[0]} on a: {why}" in notes
     assert not any("flags" in spec for spec in specs(proposals).values())
+
+
+@pytest.mark.parametrize("features", [(), (FLAGS_FEATURE,)])
+def test_no_flag_is_moved_on_a_node_whose_agent_would_hold_the_profile(features):
+    subject = kubelet("a", "--max-pods=9")
+    report = Report(kubelet_version="v1.34.0", layers=ReportedLayers.of(subject.layers))
+    metadata, status = subject.node.metadata, NodeConfigStatus(state="Promoted", features=features)
+    reports = AgentReports(
+        [NodeKubeletReport(metadata=metadata, status=report)],
+        [NodeKubeletConfig(metadata=metadata, status=status)],
+    )
+    (spec,) = specs(import_all([reports.find_kubelet(subject.node)]).proposals).values()
+    assert ("flags" in spec) == bool(features)
 
 
 OLD = "--pod-infra-container-image=pause:3.10"

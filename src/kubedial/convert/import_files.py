@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from kubedial.convert.import_profiles import IDENTITY_FIELDS, Imported, Proposal, Target
 from kubedial.convert.partial import NO_SECRETS, describe_resolved_paths, extract_values, leave_out
 from kubedial.engine.change.dropin import Values, nest
+from kubedial.engine.change.flag_checks import check_flag_edit
 from kubedial.engine.change.reexpress import find_secrets
 from kubedial.engine.effective import Effective
 from kubedial.engine.kubeadm.kubeadm_file import KubeadmFile
@@ -52,8 +53,9 @@ def import_layers(
 
 def _advise_on_review(values: Values, effective: Effective, target: Target | None) -> Iterator[str]:
     origins = filter(None, (effective.origin(*path) for path in values))
-    if flags := sorted({origin.source for origin in origins if origin.kind == "flag"}):
-        yield f"flags override profiles, so once this is applied, remove {format_list(flags, 50)}"
+    names = sorted({each.source.removeprefix("--") for each in origins if each.kind == "flag"})
+    if removable := ", ".join(name for name in names if not check_flag_edit(name, None)):
+        yield f"flags override profiles. If nodes have them, add `flags: {{remove: [{removable}]}}`"
     if own := [name for name in effective.flags if effective.flag_origins[name].kind != "default"]:
         kept = format_list((f"--{name}" for name in sorted(own)), 50)
         yield f"these have no field, and must stay flags: {kept}"

@@ -88,16 +88,23 @@ def check_flag_edits(
         if each.origin and (name := each.origin.source.removeprefix("--")) in to_set:
             severity = "warning" if each.rule == "setting-requires" else each.severity
             yield name, replace(each, severity=severity, field=flag_path(name), origin=None)
-    if "node-labels" in to_set:
-        warning = Finding(
-            rule=ONLY_AT_REGISTRATION,
-            severity="warning",
-            message="--node-labels acts only when a node registers, so no existing Node gets "
-            "these labels. It also replaces the node's own --node-labels",
-            fix="To label the nodes that exist, use kubectl label.",
-            field=flag_path("node-labels"),
-        )
-        yield "node-labels", warning
+    if "node-labels" in edits and not check_flag_edit("node-labels", edits["node-labels"]):
+        yield "node-labels", _warn_of_registration(is_set="node-labels" in to_set)
+
+
+def _warn_of_registration(*, is_set: bool) -> Finding:
+    outcome = (
+        "no existing Node gets these labels. It also replaces the node's own --node-labels"
+        if is_set
+        else "each Node keeps its labels, and lacks them only if it has to register again"
+    )
+    return Finding(
+        rule=ONLY_AT_REGISTRATION,
+        severity="warning",
+        message=f"--node-labels acts only when a node registers, so {outcome}",
+        fix="To change the labels of the nodes that exist, use kubectl label.",
+        field=flag_path("node-labels"),
+    )
 
 
 def _can_be_written(name: str, value: object) -> bool:
