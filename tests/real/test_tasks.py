@@ -72,9 +72,12 @@ class Reader:
 
 
 @contextmanager
-def reading(name: str, directory: Path, release: str = LATEST) -> Iterator[Reader]:
+def reading(name: str, directory: Path, release: str = LATEST, flags: str = "") -> Iterator[Reader]:
     with Sandbox(f"task-{name}") as cluster:
         nodes = [cluster.add_node(each, release) for each in NAMES]
+        for node in nodes if flags else ():
+            node.write("/etc/default/kubelet", f'KUBELET_EXTRA_ARGS="{flags}"\n')
+            node.run("systemctl", "restart", "kubelet")
         fleet = Installation(cluster)
         for node in nodes:
             product.install_agent(cluster, node)
@@ -106,6 +109,15 @@ def test_a_setting_is_changed_and_taken_back(
         assert reader.values(field) == after
         reader.follow([back])
         assert reader.values(field) == [before, before]
+
+
+def test_a_flag_is_replaced_and_comes_back(tmp_path: Path) -> None:
+    *forward, back = sessions("replace-a-flag.md")
+    with reading("flag", tmp_path, flags="--max-pods=58 --registry-qps=10") as reader:
+        reader.follow(forward)
+        assert (reader.values("maxPods"), reader.values("registryPullQPS")) == ([90, 90], [10, 10])
+        reader.follow([back])
+        assert reader.values("maxPods") == [58, 58]
 
 
 def test_profiles_are_applied_as_a_gitops_tool_would(tmp_path: Path) -> None:
