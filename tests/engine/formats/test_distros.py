@@ -102,6 +102,7 @@ FAULTS = [
         "unless kubeadm",
     ),
     (cluster_api_patch("kubeletconfiguration.yaml", "{}", "/other"), "warning", "does not apply"),
+    (KIND.replace("Cluster", "cluster"), "error", "Write `kind: Cluster`."),
     (KIND + "featureGates: {Gone: true}", "error", "Gone"),
     (KIND + "kubeadmConfigPatches: ['kind: KubeletConfig']", "warning", "KubeletConfiguration"),
     (

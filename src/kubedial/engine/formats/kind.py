@@ -8,10 +8,10 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubedial.engine.documents import DocumentNode
+from kubedial.engine.documents import DocumentError, DocumentNode
 from kubedial.engine.findings import Finding
 from kubedial.engine.formats import arguments, bases, kubeadm, nodes
-from kubedial.engine.formats.model import Format, Roots, Settings, by_kind
+from kubedial.engine.formats.model import Format, Roots, Settings
 from kubedial.engine.kubeadm.jsonpatch import Operation, list_operations
 from kubedial.engine.kubeadm.mergepatch import merge_patch
 from kubedial.engine.loading.config_file import API_VERSION, HEADER, KIND
@@ -33,8 +33,15 @@ class _Patch(NamedTuple):
     """A mapping, or a list of JSON patch operations."""
 
 
+def _claim(roots: Roots) -> Roots:
+    return [root for root in roots if str(root.get("apiVersion")).startswith("kind.x-k8s.io/")]
+
+
 def _read(roots: Roots) -> Iterator[Settings]:
     for root in roots:
+        if root.get("kind") != "Cluster":
+            at, problem = (root.find("kind") or root).origin, "kind reads only a Cluster"
+            raise DocumentError(at, problem, "Write `kind: Cluster`.", "platform-refuses")
         yield from _read_cluster(root)
 
 
@@ -159,6 +166,4 @@ def _check_node_patches(patches: list[_Patch], is_first: bool) -> Iterator[Findi
             yield nodes.ignored(message, f"Write `kind: {right}`.", patch.body)
 
 
-FORMAT = Format(
-    name="kind", title="kind cluster", claim=by_kind("kind.x-k8s.io", "Cluster"), read=_read
-)
+FORMAT = Format(name="kind", title="kind cluster", claim=_claim, read=_read)
