@@ -28,7 +28,7 @@ def found_in(text: str) -> list[Effective]:
         ("kind: ConfigMap\ndata:\n  kubelet: |-\n\n    maxPods: 7", 5, 5),
         (f"kind: List\nitems:\n- data:\n   kubelet: |\n{INDENTED}", 7, 5),
         (json.dumps({"metadata": {"a": CONFIG}, "data": {"kubelet": CONFIG}}, indent=1), 6, 3),
-        ("kind: NodeConfig\nspec:\n  kubelet:\n    config: {maxPods: 7}", 4, 14),
+        ("kind: NodeGroups\nspec:\n  kubelet:\n    config: {maxPods: 7}", 4, 14),
         ("kind: KubeletProfile\nspec:\n  config:\n    maxPods: 7", 4, 5),
     ],
 )

@@ -90,6 +90,10 @@ def _read_formats(file: File) -> tuple[list[Document], list[Discovery], Collecti
 
     if own_syntax := reading.parse_own_syntax(file):
         documents, claims = [], [own_syntax]
+    elif fault and file.content.startswith(b"#!/"):
+        problem = "the file is a script, in which no kubelet configuration was found"
+        fix = "Pass the file that it writes, or the kubelet's flags with --flags-file."
+        raise DocumentError(Origin("file", file.path), problem, fix, "configuration-not-found")
     elif fault:
         raise fault
     else:

@@ -1,10 +1,12 @@
 import base64
 import gzip
+import json
 import textwrap
 
 import pytest
 
-from kubedial.engine import Release
+from kubedial.engine import File, Release
+from kubedial.engine.discovery import discover
 from kubedial.engine.schema import RELEASES
 from tests.engine.formats.platform_files import check_text, list_faults, load_text
 
@@ -81,11 +83,78 @@ def test_later_node_configs_win_and_flags_add_up():
         node_config(template % (1, "cpu", "a=1")),
         node_config(template % (2, "pid", "b=2")),
     )
-    for text in (mime(first, second), f"{first}---\n{second}"):
-        effective = load_text(text)
-        assert effective.get("maxPods") == 2
-        assert effective.get("systemReserved") == {"cpu": "9", "pid": "9"}
-        assert effective.flags["node-labels"] == "a=1,b=2"
+    effective = load_text(mime(first, second))
+    assert effective.get("maxPods") == 2
+    assert effective.get("systemReserved") == {"cpu": "9", "pid": "9"}
+    assert effective.flags["node-labels"] == "a=1,b=2"
+
+
+def test_a_later_document_hides_no_fault_of_the_first():
+    text = f"{node_config('config: {maxPods: -1}')}---\n{node_config('config: {maxPods: 20}')}"
+    assert list_faults(text) == [
+        ("error", "value-out-of-range", 5),
+        ("warning", "platform-ignores", 7),
+    ]
+
+
+@pytest.mark.parametrize(("old", "new"), [("v1alpha1", "v1"), ("NodeConfig", "nodeconfig")])
+def test_a_wrong_header_is_refused(old, new):
+    text = node_config("config: {maxPods: 7}").replace(old, new)
+    assert list_faults(text) == [("error", "platform-refuses", 1)]
+
+
+def test_a_last_boundary_needs_no_closing_dashes():
+    assert check_text(mime(node_config("config: {maxPods: 7}")).replace("--X--", "--X")) == []
+
+
+def test_a_file_in_gzip_is_unpacked():
+    packed = gzip.compress(mime(node_config("config: {maxPods: -1}")).encode())
+    [found] = discover(File("user-data.gz", packed))
+    assert found.file.document.root.get("maxPods") == -1
+
+
+def test_a_node_config_that_a_script_writes_is_read():
+    written = node_config("config: {maxPods: $PODS}\nflags: [--no-such]")
+    script = f"#!/bin/bash\ncat <<EOF > /etc/eks/nodeadm.d/a.yaml\n{written}EOF\n"
+
+    assert list_faults(script) == [("error", "flag-unknown", 8)]
+    in_part = mime(script, media_type="text/x-shellscript")
+    assert list_faults(in_part) == [("error", "flag-unknown", 14)]
+
+
+@pytest.mark.parametrize(
+    ("call", "line"),
+    [
+        ("{} c --kubelet-extra-args '--v=2 --no-such'", 2),
+        ('{} c \\\n  --kubelet-extra-args="--node-ip=$(a "b") \\\n --no-such"', 4),
+        ('ARGS="--no-such=1"\n{} c --kubelet-extra-args "--v=2 ${{ARGS}}"', 2),
+        ("export KUBELET_EXTRA_ARGS='--no-such'\n{} c", 2),
+    ],
+)
+def test_the_flags_for_bootstrap_sh_are_judged(call, line):
+    script = f"#!/bin/bash\n{call.format('/etc/eks/bootstrap.sh')}\n"
+    assert list_faults(script) == [("error", "flag-unknown", line)]
+
+
+def test_a_variable_that_depends_on_the_flow_is_not_guessed():
+    call = '/etc/eks/bootstrap.sh c --kubelet-extra-args "$A"'
+    faults = list_faults(f"#!/bin/sh\nA=--no-such\nA=--v=2\n{call}\n")
+    assert [rule for _, rule, _ in faults] == ["settings-absent"]
+
+
+def test_another_script_is_not_called_invalid_yaml():
+    [finding] = check_text("#!/bin/sh\na: b: c\n")
+    assert "is a script" in finding.message
+
+
+def test_user_data_is_found_in_a_stack_and_in_a_launch_template():
+    text = mime(node_config("config:\n  clusterDomain: ${Domain}\n  maxPods: -1"))
+    stack = f"Resources:\n  UserData:\n    Fn::Base64: !Sub |\n{textwrap.indent(text, ' ' * 6)}"
+    packed = base64.b64encode(text.encode()).decode()
+    template = json.dumps({"LaunchTemplateData": {"UserData": packed}})
+
+    assert list_faults(stack) == [("error", "value-out-of-range", 16)]
+    assert list_faults(template) == [("error", "value-out-of-range", 1)]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

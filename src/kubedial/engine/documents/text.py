@@ -9,7 +9,7 @@ from kubedial.engine.findings import Origin
 from kubedial.engine.layers import File
 
 PLACEHOLDER = re.compile(
-    r"\{\{|\{%|<%|\$\{|\$\(|\$[A-Z][A-Z_\d]+\b|<[A-Za-z][\w .-]*>"
+    r"\{\{|\{%|%\{|<%|\$\{|\$\(|\$[A-Z][A-Z_\d]+\b|<[A-Za-z][\w .-]*>"
     r"|__[A-Z][A-Z_]*__|@[A-Z][A-Z_]+@|%[A-Z][A-Z_]{2,}%|\b(?:CHANGE|REPLACE)_?ME\b"
 )
 """Matches what templates and manuals leave to be filled in."""
@@ -27,6 +27,7 @@ _CAUSES = (
     (r"^\s*```", "Remove the Markdown fence around the configuration."),
     (r"^\s*(//|/\*)", COMMENT_FIX),
     (r"^\s*--[a-z]", "This is a flag. Write its field, or pass a file of flags with --flags-file."),
+    (r"\r.", "End each line with a line feed, not only with a carriage return."),
     (r"^ *\t", "Indent with spaces: YAML forbids tabs."),
     ("[\xa0\u200b\u3000]", "Replace the no-break or invisible space with a plain one."),
     ("[\u2018\u2019\u201c\u201d]", "Replace the typographic quotes with plain ones."),

@@ -9,11 +9,15 @@ from kubedial.engine.formats import nodes
 from kubedial.engine.formats.model import Format, Roots, Settings
 from kubedial.engine.formats.renames import read_renamed, read_renames, write_renamed
 from kubedial.engine.loading.overlay import Platform
+from kubedial.engine.schema import RELEASES, schema_for
 
-PLATFORM = Platform("AKS", base="aks", is_base_complete=False)
+_ARM_EXPRESSION = r"^\[\w+\("
+PLATFORM = Platform("AKS", base="aks", is_base_complete=False, expression=_ARM_EXPRESSION)
 
 _KEYS = "aks-keys"
-_ONLY_IN_AKS = re.compile(r"imageGc(High|Low)Threshold|containerLogMaxSizeM[Bb]|podMaxPids")
+_ONLY_IN_AKS = re.compile(
+    r"image_?Gc_?(High|Low)_?Threshold|container_?Log_?Max_?Size_?MB|pod_?Max_?Pids", re.IGNORECASE
+)
 _USUAL_FILE_NAME = re.compile(r"(?i)(kubelet.?config(?!uration)|\baks\b).*\.json$")
 _NODE_CLASS = "AKSNodeClass"
 
@@ -23,20 +27,30 @@ def _is_file(root: DocumentNode) -> bool:
     keys = nodes.members(root).keys()
     if not keys or "kind" in keys or "apiVersion" in keys:
         return False
-    is_known = keys <= {rename.key[0] for rename in read_renames(_KEYS)}
+    ours = {rename.key[0] for rename in read_renames(_KEYS)}
+    fields = schema_for(RELEASES[-1]).root.fields
+    if any(key in fields for key in keys - ours) and not any(
+        map(_ONLY_IN_AKS.fullmatch, keys & ours)
+    ):
+        return False  # It has a name that only the kubelet has.
     is_telling = (
-        _USUAL_FILE_NAME.search(posixpath.basename(root.origin.source))
-        or any(key.startswith("cpuCfs") for key in keys)
+        (_USUAL_FILE_NAME.search(posixpath.basename(root.origin.source)) and keys & ours)
+        or any(key.startswith(("cpuCfs", "cpu_cfs")) for key in keys)
         or isinstance(root.get("seccompDefault"), str)
     )
-    return any(map(_ONLY_IN_AKS.fullmatch, keys)) or (is_known and bool(is_telling))
+    return any(map(_ONLY_IN_AKS.fullmatch, keys)) or bool(is_telling)
 
 
 def _find_pools(root: DocumentNode) -> Iterator[tuple[DocumentNode, DocumentNode]]:
     """Yield each node pool in an ARM template or an operator's object, with its configuration."""
     is_azure = "azure" in f"{root.get('apiVersion')} {root.get('kind')}".lower()
-    for pool, section in nodes.find_mappings(root, "kubeletConfig"):
-        if is_azure or pool.find("vmSize") or any(map(_ONLY_IN_AKS.fullmatch, section.value)):
+    for pool, section in nodes.find_mappings(root, "kubeletConfig", "kubelet_config"):
+        if (
+            is_azure
+            or pool.find("vmSize")
+            or pool.find("vm_size")
+            or any(map(_ONLY_IN_AKS.fullmatch, section.value))
+        ):
             yield pool, section
 
 
@@ -51,9 +65,9 @@ def _read(roots: Roots) -> Iterator[Settings]:
             config = nodes.mapping(root.find("spec", "kubelet"), "spec.kubelet")
             yield _add_gates(Settings(PLATFORM, root.origin, config, name=name))
         elif _is_file(root):
-            yield _add_gates(read_renamed(root, PLATFORM, _KEYS))
+            yield _add_gates(read_renamed(root, PLATFORM, _KEYS, in_any_case=True))
         for pool, section in _find_pools(root):
-            settings = read_renamed(section, PLATFORM, _KEYS)
+            settings = read_renamed(section, PLATFORM, _KEYS, in_any_case=True)
             yield _add_gates(settings._replace(name=nodes.scalar_text(pool.get("name")) or name))
 
 

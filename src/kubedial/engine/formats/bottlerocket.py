@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubedial.engine.documents import DocumentNode, embedded, read_text
-from kubedial.engine.findings import FieldPath
+from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.formats import nodes, user_data
 from kubedial.engine.formats.model import Export, Format, Roots, Settings
-from kubedial.engine.formats.renames import read_renamed, write_renamed
+from kubedial.engine.formats.renames import read_renamed, read_renames, write_renamed
 from kubedial.engine.loading.overlay import Platform
 
 PLATFORM = Platform("Bottlerocket", base="bottlerocket")
@@ -31,6 +31,23 @@ def parse_user_data(string: DocumentNode) -> DocumentNode:
 
     [document] = embedded.read_embedded(string, lambda f: [read_toml(f.path, read_text(f))])
     return document.root
+
+
+def read_document(root: DocumentNode, *, is_strict: bool = True) -> Settings:
+    """Return what a whole document says about the kubelet."""
+    settings = root.find("settings") or DocumentNode({}, root.origin)
+    found = read_settings(settings, is_strict=is_strict)
+    return found._replace(findings=[*_find_misplaced(root), *found.findings])
+
+
+def _find_misplaced(root: DocumentNode) -> Iterator[Finding]:
+    """Yield a warning for each of the kubelet's settings that stands outside its table."""
+    names = {"kubernetes", *(each.key[0] for each in read_renames(KEYS) if each.field)}
+    for table in (root, root.find("settings")):
+        for key, node in nodes.members(table).items():
+            if key in names and (table is root or key != "kubernetes"):
+                message = f"{key} stands outside settings.kubernetes, so no kubelet gets it"
+                yield nodes.ignored(message, "Move it below [settings.kubernetes].", node)
 
 
 def read_settings(settings: DocumentNode, *, is_strict: bool = True) -> Settings:
@@ -62,8 +79,9 @@ def _parse(path: str, text: str) -> Roots | None:
     return [parse_user_data(string)] if is_user_data(string.value) else None
 
 
-def _read(roots: Roots) -> Iterator[Settings]:
-    yield read_settings(roots[0].find("settings") or roots[0])
+def _claim(roots: Roots) -> Roots:
+    """Return the JSON that `apiclient get settings` prints."""
+    return [root for root in roots if root.find("settings", "kubernetes") and not root.find("kind")]
 
 
 def _write(export: Export) -> str:
@@ -76,7 +94,8 @@ FORMAT = Format(
     name="bottlerocket",
     title="Bottlerocket user data",
     parse=_parse,
-    read=_read,
+    claim=_claim,
+    read=lambda roots: map(read_document, roots),
     write=_write,
     file_name="user-data.toml",
 )

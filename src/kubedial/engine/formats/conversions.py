@@ -13,6 +13,10 @@ from kubedial.engine.scalars import SECOND, parse_duration, parse_quantity
 
 _READ_ONLY_PORT = 10255
 _SECCOMP = {"RuntimeDefault": True, "Unconfined": False}
+_POLICIES = {
+    name.replace("-", ""): name
+    for name in ("best-effort", "none", "restricted", "single-numa-node")
+}
 _DIGITS = re.compile(r"-?[0-9]{1,19}")
 
 
@@ -80,6 +84,11 @@ def _read_numa_nodes(table: Any) -> list[dict[str, Any]]:
     ]
 
 
+def _read_policy(value: Any) -> Any:
+    """Return a topology policy in the kubelet's spelling. gcloud's own example has `BestEffort`."""
+    return _POLICIES.get(scalar_text(value).lower(), value)
+
+
 def _write_options(options: dict[str, str]) -> dict[str, Any]:
     switches = {"true": True, "false": False}
     return {name: switches.get(value, _read_digits(value)) for name, value in options.items()}
@@ -87,7 +96,9 @@ def _write_options(options: dict[str, str]) -> dict[str, Any]:
 
 CONVERSIONS = {
     "digits": Conversion(_read_digits, _read_digits),
-    "megabytes": Conversion(lambda n: f"{_expect(n, int, 'a whole number')}M", _write_megabytes),
+    "megabytes": Conversion(
+        lambda n: f"{_expect(_read_digits(n), int, 'a whole number')}M", _write_megabytes
+    ),
     "seconds": Conversion(
         lambda n: f"{_expect(n, int, 'a whole number of seconds')}s",
         lambda duration: parse_duration(duration) // SECOND,
@@ -106,6 +117,7 @@ CONVERSIONS = {
         lambda table: {name: scalar_text(each) for name, each in _read_flat_table(table).items()},
         _write_options,
     ),
+    "policy": Conversion(_read_policy),
     "table": Conversion(_read_flat_table),
     "labels": Conversion(
         _read_labels, lambda text: dict(each.partition("=")[::2] for each in text.split(","))

@@ -14,6 +14,8 @@ from kubedial.engine.loading.overlay import Platform
 
 _UBUNTU = Platform("the Ubuntu image", is_base_complete=False, expression=r"\$")
 _EXTRA, _OVERRIDE, _MANAGED = "kubeletExtraConfig", "overrideBootstrapCommand", "managedNodeGroups"
+_GROUPS = ("nodeGroups", _MANAGED)
+_OWN_KEYS = (_EXTRA, _OVERRIDE, "maxPodsPerNode")
 _FORBIDDEN = (
     "address",
     "apiVersion",
@@ -24,11 +26,25 @@ _FORBIDDEN = (
     "serverTLSBootstrap",
 )
 
+_claim_whole = by_kind("eksctl.io", "ClusterConfig")
+
+
+def _claim(roots: Roots) -> Roots:
+    return [root for root in roots if _claim_whole([root]) or _is_fragment(root)]
+
+
+def _is_fragment(root: DocumentNode) -> bool:
+    """Return True for the node groups without their ClusterConfig, or for one of them."""
+    groups = [root, *(each for key in _GROUPS for each in nodes.items(root.find(key)))]
+    return not root.find("kind") and any(g.find(key) for g in groups for key in _OWN_KEYS)
+
 
 def _read(roots: Roots) -> Iterator[Settings]:
     for root in roots:
         release = nodes.read_release(root.find("metadata", "version"))
-        for key in ("nodeGroups", _MANAGED):
+        if not root.find("kind") and any(map(root.find, _OWN_KEYS)):
+            yield _read_group(root, is_managed=False)
+        for key in _GROUPS:
             for group in nodes.sequence(root.find(key), key):
                 name = nodes.scalar_text(group.get("name"))
                 yield _read_group(group, key == _MANAGED)._replace(name=name, release=release)
@@ -116,6 +132,6 @@ def _check_spelling(group: DocumentNode) -> Iterator[Finding]:
 FORMAT = Format(
     name="eksctl",
     title="eksctl configuration",
-    claim=by_kind("eksctl.io", "ClusterConfig"),
+    claim=_claim,
     read=_read,
 )

@@ -16,7 +16,8 @@ PLATFORM = Platform("GKE", base="gke", is_base_complete=False)
 _KEYS = "gke-keys"
 _SECTION, _LINUX = "kubeletConfig", "linuxConfig"
 _ONLY_IN_GKE = re.compile(
-    r"imageGc(High|Low)ThresholdPercent|imageM..imumGcAge|insecureKubelet\w+|\w+PeriodSeconds"
+    r"imageGc(High|Low)ThresholdPercent|imageM..imumGcAge|insecureKubelet\w+"
+    r"|(evictionMaxPodGrace|shutdownGrace)Period\w*Seconds"
     r"|(memory|topology)Manager|singleProcessOomKill"
 )
 _GOOGLE = re.compile(r"google|gcp|gke")
@@ -34,7 +35,8 @@ def _is_file(root: DocumentNode) -> bool:
     if _LINUX in keys:
         return "kind" not in keys
     known = {rename.key[0] for rename in read_renames(_KEYS)}
-    return keys == {_SECTION} and "kind" not in section and not known.isdisjoint(section)
+    is_alone = all(key == _SECTION or key.lower().startswith("linux") for key in keys)
+    return is_alone and "kind" not in section and not known.isdisjoint(section)
 
 
 def _has_own_key(section: DocumentNode) -> bool:
@@ -43,8 +45,9 @@ def _has_own_key(section: DocumentNode) -> bool:
 
 def _find_pools(root: DocumentNode) -> Iterator[DocumentNode]:
     is_google = _GOOGLE.search(str(root.get("apiVersion")))
-    for parent, section in nodes.find_mappings(root, _SECTION):
-        if is_google or parent.find("machineType") or _has_own_key(section):
+    for parent, section in nodes.find_mappings(root, _SECTION, "kubelet_config"):
+        has_machine = parent.find("machineType") or parent.find("machine_type")
+        if is_google or has_machine or _has_own_key(section):
             yield section
 
 
@@ -56,18 +59,19 @@ def _read(roots: Roots) -> Iterator[Settings]:
     for root in roots:
         if not _is_file(root):
             name = nodes.scalar_text(root.get("metadata", "name") or root.get("name"))
-            yield from (_read_section(each)._replace(name=name) for each in _find_pools(root))
+            for section in _find_pools(root):
+                found = read_renamed(section, PLATFORM, _KEYS, in_any_case=True)
+                yield _add_needed(found)._replace(name=name)
             continue
         section = nodes.mapping(root.find(_SECTION), _SECTION) or DocumentNode({}, root.origin)
         # Other tools have a `kubeletConfig` too, and need not refuse what gcloud does.
         is_gcloud = bool(root.find(_LINUX)) or _has_own_key(section)
-        settings = _read_section(section, is_strict=is_gcloud)
+        settings = _add_needed(read_renamed(section, PLATFORM, _KEYS, is_strict=is_gcloud))
         unknown = nodes.check_keys(root, (_SECTION, _LINUX), "GKE's node system configuration")
         yield settings._replace(findings=[*unknown, *settings.findings])
 
 
-def _read_section(section: DocumentNode, is_strict: bool = False) -> Settings:
-    settings = read_renamed(section, PLATFORM, _KEYS, is_strict=is_strict)
+def _add_needed(settings: Settings) -> Settings:
     needed = (_NEEDED[name] for name in nodes.members(settings.config) if name in _NEEDED)
     return settings._replace(base_values={path: Example(value) for path, value in needed})
 

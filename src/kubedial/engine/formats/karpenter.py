@@ -9,7 +9,7 @@ from typing import Any
 from kubedial.engine.documents import DocumentNode
 from kubedial.engine.documents.yaml_writer import to_yaml
 from kubedial.engine.fieldpaths import format_path, leaves
-from kubedial.engine.findings import Finding
+from kubedial.engine.findings import FieldPath, Finding
 from kubedial.engine.formats import bottlerocket, eks_bootstrap, nodeadm, nodes
 from kubedial.engine.formats.expressions import leave_out_expressions
 from kubedial.engine.formats.model import Export, Format, Roots, Settings, by_kind
@@ -53,9 +53,24 @@ _claim_classes = by_kind("karpenter.k8s.aws", "EC2NodeClass", "AWSNodeTemplate")
 _claim_pools = by_kind("karpenter.sh", "NodePool", "Provisioner")
 
 
+def _claim(roots: Roots) -> Roots:
+    return [found for root in roots for found in nodes.find_nested(root, _is_ours, "karpenter.")]
+
+
+def _is_ours(node: DocumentNode) -> bool:
+    return bool(_claim_classes([node]) or _claim_pools([node])) or _is_class_spec(node)
+
+
+def _is_class_spec(node: DocumentNode) -> bool:
+    """Return True for a node class's spec without its header, as in the values of a Helm chart."""
+    has_image = node.find("amiFamily") or node.find("amiSelectorTerms")
+    return bool(has_image and (node.find("kubelet") or node.find("userData")))
+
+
 def _read(roots: Roots) -> Iterator[Settings]:
-    for root in roots:
-        settings = _read_class(root) if _claim_classes([root]) else _read_pool(root)
+    for found in roots:
+        root = found.nest_under(("spec",)) if _is_class_spec(found) else found
+        settings = _read_pool(root) if _claim_pools([root]) else _read_class(root)
         name = nodes.scalar_text(root.get("metadata", "name"))
         yield _leave_out_expressions(settings)._replace(name=name)
 
@@ -70,7 +85,20 @@ def _read_pool(root: DocumentNode) -> Settings:
         fix = "Move it to spec.kubelet of the node class."
         findings.append(nodes.ignored(message, fix, section))
     config = nodes.without(section, nodes.members(section).keys() - _FIELDS)
-    return Settings(nodeadm.PLATFORM, (section or root).origin, config, findings=findings)
+    return Settings(
+        nodeadm.PLATFORM, (section or root).origin, _quote_amounts(config), findings=findings
+    )
+
+
+def _quote_amounts(config: DocumentNode | None) -> DocumentNode | None:
+    """Return the reserved amounts as text. The older kinds also take them as numbers."""
+    quoted: dict[FieldPath, DocumentNode] = {
+        (field, name): DocumentNode(str(amount.value), amount.origin)
+        for field in ("kubeReserved", "systemReserved")
+        for name, amount in nodes.members(config and config.find(field)).items()
+        if type(amount.value) is int
+    }
+    return config and nodes.merge_nodes(config, nodes.nest_nodes(quoted, config.origin))
 
 
 def _read_class(root: DocumentNode) -> Settings:
@@ -79,7 +107,7 @@ def _read_class(root: DocumentNode) -> Settings:
     if family.startswith("windows"):  # Only the Linux kubelet is modelled.
         return Settings(_CUSTOM, root.origin, section)
     own = _read_user_data(root, family)
-    is_nodeadm = own.platform == nodeadm.PLATFORM
+    is_nodeadm = own.platform.name == nodeadm.PLATFORM.name
     findings = [*own.findings, *_check_section(section, is_nodeadm)]
     known = schema_for(RELEASES[-1]).root.fields if is_nodeadm else _FIELDS
     given = nodes.without(section, nodes.members(section).keys() - known)
@@ -116,9 +144,16 @@ def _read_user_data(root: DocumentNode, family: str) -> Settings:
         family in ("", "custom") and bottlerocket.is_user_data(data.value)
     ):
         return _read_toml(data, is_rewritten=family != "custom")
-    if family in ("al2", "ubuntu"):  # Karpenter itself calls bootstrap.sh.
-        return Settings(eks_bootstrap.PLATFORM, root.origin)
     settings = nodeadm.read_user_data(data)
+    is_script = settings.platform == eks_bootstrap.PLATFORM
+    if family in ("al2", "ubuntu") and not is_script:  # Karpenter itself calls bootstrap.sh.
+        message = "this image has no nodeadm, so nothing reads the NodeConfig in spec.userData"
+        unread = [] if settings.is_empty else [nodes.ignored(message, "Use AL2023.", data)]
+        return Settings(eks_bootstrap.PLATFORM, root.origin, findings=unread, notes=settings.notes)
+    if family == "al2023" and is_script:
+        message = "Amazon Linux 2023 does not start the kubelet through bootstrap.sh"
+        fix = "Give the flags in spec.kubelet.flags of a NodeConfig."
+        return Settings(nodeadm.PLATFORM, root.origin, findings=[nodes.ignored(message, fix, data)])
     return (
         settings._replace(platform=_CUSTOM)
         if family == "custom" and settings.is_empty
@@ -127,8 +162,8 @@ def _read_user_data(root: DocumentNode, family: str) -> Settings:
 
 
 def _read_toml(data: DocumentNode, is_rewritten: bool) -> Settings:
-    settings = bottlerocket.parse_user_data(data).find("settings") or DocumentNode({}, data.origin)
-    found = bottlerocket.read_settings(settings, is_strict=not is_rewritten)
+    root = bottlerocket.parse_user_data(data)
+    found = bottlerocket.read_document(root, is_strict=not is_rewritten)
     dropped = [
         Finding.warning(
             "platform-ignores",
@@ -136,7 +171,7 @@ def _read_toml(data: DocumentNode, is_rewritten: bool) -> Settings:
             "Set it with apiclient in settings.bootstrap-commands.",
             node.origin,
         )
-        for key, node in nodes.members(settings.find("kubernetes")).items()
+        for key, node in nodes.members(root.find("settings", "kubernetes")).items()
         if is_rewritten and key in _DROPPED_FROM_TOML
     ]
     return found._replace(findings=[*found.findings, *dropped])
@@ -176,8 +211,8 @@ def _leave_out_expressions(settings: Settings) -> Settings:
     known = leave_out_expressions(Settings(computed, settings.at, section))
     return settings._replace(
         config=nodes.merge_nodes(nodes.without(settings.config, _COMPUTED), known.config),
-        unknown=known.unknown,
-        notes=known.notes,
+        unknown=[*settings.unknown, *known.unknown],
+        notes=[*settings.notes, *known.notes],
     )
 
 
@@ -202,7 +237,7 @@ def _has_unset(value: object) -> bool:
 FORMAT = Format(
     name="karpenter",
     title="Karpenter object",
-    claim=lambda roots: [r for r in roots if _claim_classes([r]) or _claim_pools([r])],
+    claim=_claim,
     read=_read,
     write=_write,
     file_name="ec2nodeclass.yaml",

@@ -134,13 +134,13 @@ def check_keys(
             yield Finding.warning("platform-key-unknown", message, fix, member.origin)
 
 
-def find_mappings(root: DocumentNode, key: str) -> Iterator[tuple[DocumentNode, DocumentNode]]:
-    """Yield each mapping that stands under `key`, at any depth, after the mapping that holds it."""
+def find_mappings(root: DocumentNode, *keys: str) -> Iterator[tuple[DocumentNode, DocumentNode]]:
+    """Yield each mapping that stands under one of `keys`, at any depth, after its parent."""
     for child in (*items(root), *members(root).values()):
-        if child is root.find(key) and isinstance(child.value, dict):
+        if any(child is root.find(key) for key in keys) and isinstance(child.value, dict):
             yield root, child
         else:
-            yield from find_mappings(child, key)
+            yield from find_mappings(child, *keys)
 
 
 def find_nested(

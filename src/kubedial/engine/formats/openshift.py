@@ -3,18 +3,21 @@
 Checked against openshift/machine-config-operator@7ff337a4: pkg/controller/kubelet-config.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from kubedial.engine.documents import DocumentNode
 from kubedial.engine.findings import Finding
 from kubedial.engine.formats import nodes
-from kubedial.engine.formats.model import Export, Format, Roots, Settings, by_kind
+from kubedial.engine.formats.expressions import JINJA, VARIABLE
+from kubedial.engine.formats.model import Export, Format, Roots, Settings
 from kubedial.engine.loading.decoding import fold
 from kubedial.engine.loading.overlay import Platform
 from kubedial.engine.schema import RELEASES, schema_for
 
-PLATFORM = Platform("OpenShift", base="openshift")
+# A Template fills in variables, and a policy Go templates.
+PLATFORM = Platform("OpenShift", base="openshift", expression=f"{VARIABLE}|{JINJA}")
 
 _GROUP, _KIND = "machineconfiguration.openshift.io", "KubeletConfig"
 _SPEC_KEYS = (
@@ -30,12 +33,25 @@ _SET_BY_BASE = ("kubeAPIBurst", "maxPods", "rotateCertificates", "serverTLSBoots
 """The fields in which the operator cannot tell zero from unset, and so keeps its own value."""
 _VARYING = ("failSwapOn", "featureGates", "systemReservedCgroup")
 """The fields whose value depends on the cluster's release or feature set."""
+_MAX_LOG_LEVEL = 10
 _UNSET: tuple[object, ...] = (None, "", "0s", {}, [])
+
+
+def _claim(roots: Roots) -> Roots:
+    """Return the KubeletConfigs, and those in a Template or in a policy for many clusters."""
+    return [found for root in roots for found in nodes.find_nested(root, _is_object, _GROUP)]
+
+
+def _is_object(node: DocumentNode) -> bool:
+    return node.get("kind") == _KIND and str(node.get("apiVersion") or _GROUP).startswith(_GROUP)
 
 
 def _read(roots: Roots) -> Iterator[Settings]:
     for root in roots:
         spec = nodes.mapping(root.find("spec"), "spec") or DocumentNode({}, root.origin)
+        if re.search(PLATFORM.expression, nodes.scalar_text(spec.get("kubeletConfig"))):
+            yield Settings(PLATFORM, root.origin, spec.find("kubeletConfig"))
+            continue
         section = nodes.mapping(spec.find("kubeletConfig"), "spec.kubeletConfig")
         config = _decode_as_operator(section)
         faults = list(_check_config(config, is_auto_sized=spec.get("autoSizingReserved") is True))
@@ -49,7 +65,7 @@ def _read(roots: Roots) -> Iterator[Settings]:
             if level
             else [],
             name=nodes.scalar_text(root.get("metadata", "name")),
-            findings=[*nodes.check_keys(spec, _SPEC_KEYS, "a KubeletConfig's spec"), *faults],
+            findings=[*_check_spec(spec), *faults],
             spellings={"--v": "logLevel"},
             unknown=[(name,) for name in _VARYING if name not in config],
         )
@@ -63,6 +79,14 @@ def _decode_as_operator(section: DocumentNode | None) -> dict[str, DocumentNode]
         for key, node in nodes.members(section).items()
         if node.value not in _UNSET or (key, node.value) == ("staticPodPath", "")
     }
+
+
+def _check_spec(spec: DocumentNode) -> Iterator[Finding]:
+    yield from nodes.check_keys(spec, _SPEC_KEYS, "a KubeletConfig's spec")
+    level = spec.find("logLevel")
+    if level and isinstance(level.value, int) and not 0 <= level.value <= _MAX_LOG_LEVEL:
+        message = f"OpenShift takes logLevel only from 0 to {_MAX_LOG_LEVEL}"
+        yield nodes.refused(message, "Correct it, or remove it.", level)
 
 
 def _check_config(config: dict[str, DocumentNode], is_auto_sized: bool) -> Iterator[Finding]:
@@ -104,7 +128,7 @@ def _drop_unset(config: dict[str, Any]) -> dict[str, Any]:
 FORMAT = Format(
     name="openshift",
     title="OpenShift KubeletConfig",
-    claim=by_kind(_GROUP, _KIND),
+    claim=_claim,
     read=_read,
     write=_write,
     file_name="kubeletconfig.yaml",

@@ -9,6 +9,7 @@ from kubedial.engine.formats.expressions import leave_out_expressions
 from kubedial.engine.formats.model import Format, Roots, Settings
 from kubedial.engine.formats.nodes import items, members
 from kubedial.engine.formats.table import FORMATS
+from kubedial.engine.formats.user_data import decompress
 from kubedial.engine.layers import File
 from kubedial.engine.loading.config_file import FoundConfig
 from kubedial.engine.loading.overlay import Overlay, Platform
@@ -18,7 +19,7 @@ Claim = tuple[Format, Roots]
 
 def parse_own_syntax(file: File) -> Claim | None:
     """Return the format and documents of a file that is not YAML or JSON, if a format knows it."""
-    text = read_text(file)
+    text = read_text(File(file.path, decompress(file.content), file.unreadable))
     for each in FORMATS:
         if each.parse and (roots := each.parse(file.path, text)) is not None:
             return each, roots

@@ -4,6 +4,7 @@ A table in data/platforms/ gives each key's field or flag, its conversion and it
 """
 
 import functools
+import re
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -44,10 +45,21 @@ def read_renames(table: str) -> tuple[Rename, ...]:
 
 
 def read_renamed(
-    section: DocumentNode, platform: Platform, table: str, *, is_strict: bool = False
+    section: DocumentNode,
+    platform: Platform,
+    table: str,
+    *,
+    is_strict: bool = False,
+    in_any_case: bool = False,
 ) -> Settings:
-    """Return the settings in a mapping. With `is_strict`, the platform refuses an unknown key."""
+    """Return the settings in a mapping.
+
+    With `is_strict`, the platform refuses an unknown key. With `in_any_case`, it takes each key
+    with other capitals too, and in snake_case.
+    """
     renames = read_renames(table)
+    if in_any_case:
+        renames = tuple(each._replace(key=_find_spelling(section, each.key)) for each in renames)
     values: dict[FieldPath, DocumentNode] = {}
     findings = list(_check_keys(section, (), renames, platform.name, is_strict))
     for rename in renames:
@@ -56,7 +68,7 @@ def read_renamed(
             continue
         try:
             _check_limits(node.value, rename.limits)
-            values[rename.field] = _convert(node, rename.conversion)
+            values[rename.field] = _convert(node, rename.conversion, platform.expression)
         except ValueError as expected:
             message = f"{platform.name} takes {format_path(rename.key)} only as {expected}"
             fix = "Correct it, or remove it."
@@ -105,7 +117,23 @@ def _look_up(value: Any, path: FieldPath) -> Any:
     return value
 
 
-def _convert(node: DocumentNode, conversion: Conversion | None) -> DocumentNode:
+def fold_key(key: str) -> str:
+    """Return the same text for a key in camelCase and in snake_case."""
+    return key.replace("_", "").lower()
+
+
+def _find_spelling(node: DocumentNode | None, key: FieldPath) -> FieldPath:
+    """Return the key as the mapping spells it."""
+    if not key:
+        return ()
+    members = nodes.members(node)
+    name = next((each for each in members if fold_key(each) == fold_key(key[0])), key[0])
+    return (name, *_find_spelling(members.get(name), key[1:]))
+
+
+def _convert(node: DocumentNode, conversion: Conversion | None, expression: str) -> DocumentNode:
+    if expression and isinstance(node.value, str) and re.search(expression, node.value):
+        return node
     value = conversion.read(node.plain()) if conversion else node.plain()
     # A value that stays as it is keeps the positions of its members.
     return node if value == node.plain() else DocumentNode.from_plain(value, node.origin)

@@ -14,6 +14,7 @@ from kubedial.engine.formats import (
     kops,
     kubeadm,
     kubespray,
+    launch_template,
     microk8s,
     nodeadm,
     openshift,
@@ -39,6 +40,7 @@ FORMATS = (
     kubespray.FORMAT,
     aks.FORMAT,
     gke.FORMAT,
+    launch_template.FORMAT,
 )
 
 WRITABLE = {each.name: each for each in FORMATS if each.write}

@@ -1,6 +1,7 @@
 """Takes EC2 user data apart: base64, gzip and the parts of a MIME message."""
 
 import base64
+import contextlib
 import re
 import zlib
 from typing import NamedTuple
@@ -28,16 +29,22 @@ def as_string(path: str, text: str) -> DocumentNode:
     return DocumentNode(text, Origin("file", path), text_origin=Origin("file", path, 1, 1))
 
 
+def decompress(content: bytes) -> bytes:
+    """Return what is in gzip, up to just past the size limit. Anything else stays as it is."""
+    if content.startswith(_GZIP_MARK):
+        with contextlib.suppress(zlib.error):
+            return zlib.decompressobj(wbits=31).decompress(content, MAX_BYTES + 1)
+    return content
+
+
 def unpack(string: DocumentNode) -> DocumentNode:
     """Return the text that is in base64, and perhaps gzip too. Any other string stays as it is."""
     if not _BASE64.fullmatch(string.value):
         return string
     try:
-        content = base64.b64decode(string.value)
-        if content.startswith(_GZIP_MARK):
-            content = zlib.decompressobj(wbits=31).decompress(content, MAX_BYTES + 1)
+        content = decompress(base64.b64decode(string.value))
         return DocumentNode(read_text(File(string.origin.source, content)), string.origin)
-    except (ValueError, zlib.error, DocumentError):
+    except (ValueError, DocumentError):
         return string
 
 
@@ -47,8 +54,11 @@ def is_multipart(text: str) -> bool:
     return bool(_HEADER.match(first) and _MULTIPART.search(text))
 
 
-def split_parts(string: DocumentNode) -> list[Part]:
-    """Return the parts of a MIME message. Raise if it is malformed."""
+def split_parts(string: DocumentNode, strict_type: str) -> list[Part]:
+    """Return the parts of a MIME message. Raise if it is malformed.
+
+    cloud-init forgives an open last part. The reader of parts of `strict_type` does not.
+    """
     import email.errors  # Slow to import, and few files need it.
     import email.parser
 
@@ -63,8 +73,11 @@ def split_parts(string: DocumentNode) -> list[Part]:
     if not message.is_multipart():
         fix = "Start each part with a line of two dashes and the boundary that Content-Type names."
         raise _malformed(string, "no line has its boundary", fix)
-    if any(isinstance(each, email.errors.CloseBoundaryNotFoundDefect) for each in message.defects):
-        fix = f"End it with the line --{str(message.get_boundary())[:80]}--"
+    boundary = f"--{message.get_boundary()}"
+    is_open = any(isinstance(d, email.errors.CloseBoundaryNotFoundDefect) for d in message.defects)
+    # Go's reader takes a last boundary without the closing dashes for the end.
+    if is_open and strict_type in text and not text.rstrip().endswith(boundary):
+        fix = f"End it with the line {boundary[:80]}--"
         raise _malformed(string, "its last part is never closed", fix)
     parts, searched = [], 0
     for part in message.walk():

@@ -21,6 +21,12 @@ def judge_over_base(
     platform = overlay.platform
     if violation.rule == "flag-deprecated" and violation.fields and not platform.takes_fields:
         return None
+    if (
+        finding.rule == "flag-deprecated"
+        and finding.origin
+        and finding.origin.source in overlay.spellings
+    ):
+        return None  # The platform makes this flag from a key of its own, so there is no other way.
     inherited = {name: _find_origins(config, name) for name in violation.fields}
     inherited = {name: origins for name, origins in inherited.items() if not config.setting(name)}
     unknown = [name for name, origins in inherited.items() if _is_unknown(origins, platform)]
