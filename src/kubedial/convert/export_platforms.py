@@ -41,7 +41,12 @@ def write_platform_file(form: Format, name: str, values: Values, release: Releas
         findings = validate(Layers(config=written), release)
         refusals = [each for each in findings if each.rule in _NOT_TAKEN and each.field]
         refused = {p: f for f in refusals for p in kept if overlap(p, f.field)}
-        if not refused:
+        is_dropping = any(each.rule == "eviction-defaults-dropped" for each in findings)
+        if is_dropping and (restated := _find_kept_thresholds(values, release)):
+            names = ", ".join(map(_name, restated))
+            notes.append(f"added the defaults of {names}, which this format would else turn off")
+            values, kept = {**values, **restated}, kept | restated
+        elif not refused:
             break
         notes += (f"left out {_name(path)}: {why.message}" for path, why in refused.items())
         kept = {path: value for path, value in kept.items() if path not in refused}
@@ -63,6 +68,19 @@ def write_platform_file(form: Format, name: str, values: Values, release: Releas
     )
 
 
+def _find_kept_thresholds(values: Values, release: Release) -> Values:
+    """Return the default hard eviction thresholds that a live node keeps beside these values."""
+    thresholds = _load_as_drop_in(values, release).get("evictionHard") or {}
+    paths = {("evictionHard", signal): value for signal, value in thresholds.items()}
+    return {path: value for path, value in paths.items() if path not in values}
+
+
+def _load_as_drop_in(values: Values, release: Release) -> Effective:
+    fields = {path: value for path, value in values.items() if not is_flag(path)}
+    layers = with_drop_in(Layers(config=DEFAULT_CONFIG), drop_in_text(fields))
+    return load_best_effort(layers, release)
+
+
 def _write_and_read(
     form: Format, name: str, values: Values, release: Release
 ) -> tuple[dict[str, Any] | str, FoundConfig]:
@@ -81,9 +99,7 @@ def _find_losses(
     values: Values, file: FoundConfig, release: Release
 ) -> Iterator[tuple[FieldPath, Any]]:
     """Yield each path that does not come back the same, with what the file says instead, if any."""
-    fields = {path: value for path, value in values.items() if not is_flag(path)}
-    plain = with_drop_in(Layers(config=DEFAULT_CONFIG), drop_in_text(fields))
-    wanted, got = load_best_effort(plain, release), load_best_effort(Layers(config=file), release)
+    wanted, got = _load_as_drop_in(values, release), load_best_effort(Layers(config=file), release)
     words = [text for text, _, _ in file.overlay.flags] if file.overlay else []
     flags = {flag_path(argument.name): argument.value for argument in split_flags(words)}
     for path, value in values.items():

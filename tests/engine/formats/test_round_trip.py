@@ -11,7 +11,7 @@ from kubedial.engine.change.difference import normalize_value
 from kubedial.engine.discovery import discover
 from kubedial.engine.documents.yaml_writer import to_yaml
 from kubedial.engine.formats.table import WRITABLE
-from tests.engine.formats.platform_files import RELEASE
+from tests.engine.formats.platform_files import RELEASE, load_text
 
 AWKWARD_TEXT = ["no", "1e3", "a: b # c", 'it\'s "so"', "back\\slash", "ünï [x]", "= {y}, z "]
 
@@ -63,6 +63,22 @@ def test_each_value_comes_back_or_is_named(name):
             assert normalize_value(path, got) == normalize_value(path, value), (seed, path)
             returned.add(path[0])
     assert {"imageGCHighThresholdPercent", "cpuCFSQuota"} <= returned
+
+
+@pytest.mark.parametrize("name", ["bottlerocket", "openshift"])
+def test_one_hard_threshold_turns_no_other_off(name):
+    values = {
+        ("evictionHard", "memory.available"): "1Gi",
+        ("evictionHard", "imagefs.available"): None,
+    }
+    content = write_platform_file(WRITABLE[name], "dense", values, RELEASE).content
+    thresholds = load_text(content if isinstance(content, str) else to_yaml(content)).get(
+        "evictionHard"
+    )
+
+    assert thresholds["memory.available"] == "1Gi"
+    assert thresholds["nodefs.available"] == "10%"
+    assert "imagefs.available" not in thresholds
 
 
 def test_nodeadm_takes_everything_but_the_removal_of_a_flag():
