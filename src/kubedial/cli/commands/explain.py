@@ -62,6 +62,8 @@ def command(inputs: InputOptions, arguments: tuple[str, ...], host: bool, output
             print_data({"release": str(inputs.release), "field": description}, output)
         return
     source = _read_host(inputs, file) if host else inputs.read_one(file)
+    if field and (overlay := find_overlay(source.layers.config)):
+        path = parse_path(overlay.find_field(field))
     explanation = explain(source.layers, load_input(source), path, source.set_by)
     if output == "text":
         _print_explanation(explanation, source.layers)
@@ -83,7 +85,7 @@ def _parse_arguments(arguments: tuple[str, ...], schema: Schema) -> tuple[str | 
     """Return the field and the file. They may come in either order, as they rarely look alike."""
 
     def is_file(argument: str) -> bool:
-        if argument.endswith((".yaml", ".yml", ".json", ".conf")):
+        if argument.endswith((".yaml", ".yml", ".json", ".conf", ".toml")):
             return True
         is_path = argument == "-" or "/" in argument or os.path.lexists(argument)
         return is_path and not schema.field(parse_path(argument))

@@ -122,6 +122,13 @@ class Overlay(NamedTuple):
         )
         return replace(finding, message=message, fix=fix)
 
+    def find_field(self, name: str) -> str:
+        """Return the kubelet's name for what the platform calls `name`."""
+        for field, key in self.spellings.items():
+            if not field.startswith("--") and f"{name}.".startswith(f"{key}."):
+                return field + name.removeprefix(key)
+        return name
+
     def _spell(self, name: str) -> str:
         field, dot, key = name.partition(".")
         return self.spellings.get(name) or self.spellings.get(field, field) + dot + key
