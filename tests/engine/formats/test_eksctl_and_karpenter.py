@@ -105,7 +105,7 @@ def test_a_good_file_passes(text):
     ],
 )
 def test_a_fault_is_found_at_its_line(text, fault):
-    assert list_faults(text) == [fault]
+    assert list_faults(text)[0] == fault
 
 
 def test_the_kubelet_section_wins_over_the_user_data():

@@ -15,6 +15,7 @@ from kubedial.engine.loading.overlay import Platform
 _UBUNTU = Platform("the Ubuntu image", is_base_complete=False, expression=r"\$")
 _EXTRA, _OVERRIDE, _MANAGED = "kubeletExtraConfig", "overrideBootstrapCommand", "managedNodeGroups"
 _GROUPS = ("nodeGroups", _MANAGED)
+_FLAGS = {"--node-labels": "labels", "--register-with-taints": "taints"}
 _OWN_KEYS = (_EXTRA, _OVERRIDE, "maxPodsPerNode")
 _FORBIDDEN = (
     "address",
@@ -58,10 +59,7 @@ def _read_group(group: DocumentNode, is_managed: bool) -> Settings:
         return Settings(nodeadm.PLATFORM, group.origin, findings=findings)
     own = _read_own_bootstrap(group, family)
     config = nodes.without(extra, _FORBIDDEN)
-    spellings = dict(own.spellings) | {
-        "--node-labels": "labels",
-        "--register-with-taints": "taints",
-    }
+    spellings = dict(own.spellings) | {f: key for f, key in _FLAGS.items() if group.find(key)}
     if (pods := group.find("maxPodsPerNode")) and pods.value:
         config = nodes.merge_nodes(config, pods.nest_under(("maxPods",)))
         spellings["maxPods"] = "maxPodsPerNode"

@@ -21,12 +21,8 @@ def judge_over_base(
     platform = overlay.platform
     if violation.rule == "flag-deprecated" and violation.fields and not platform.takes_fields:
         return None
-    if (
-        finding.rule == "flag-deprecated"
-        and finding.origin
-        and finding.origin.source in overlay.spellings
-    ):
-        return None  # The platform makes this flag from a key of its own, so there is no other way.
+    if violation.rule == "flag-deprecated" and _is_made_from_key(finding.origin, overlay):
+        return None
     inherited = {name: _find_origins(config, name) for name in violation.fields}
     inherited = {name: origins for name, origins in inherited.items() if not config.setting(name)}
     unknown = [name for name, origins in inherited.items() if _is_unknown(origins, platform)]
@@ -54,6 +50,12 @@ def find_masked_values(config: ConfigView, platform: Platform) -> Iterator[Findi
             message = f"{format_path(path)} has no effect: a flag of {platform.name} overrides it"
             fix = "Give it as a flag instead, which replaces that one."
             yield Finding.warning("value-masked", message, fix, written[-1].origin, path)
+
+
+def _is_made_from_key(flag: Origin | None, overlay: Overlay) -> bool:
+    """Return True if the platform makes the flag from a key with another name, such as `taints`."""
+    name = flag.source if flag else ""
+    return name.removeprefix("--") not in overlay.spellings.get(name, name)
 
 
 def _find_origins(config: ConfigView, name: str) -> set[Origin]:
