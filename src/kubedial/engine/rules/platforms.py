@@ -35,7 +35,8 @@ def judge_over_base(
         finding = replace(finding, severity="warning", message=message)
     elif of_base := [name for name, origins in inherited.items() if platform.origin in origins]:
         message = f"{finding.message} ({platform.name} sets {join_words(of_base, 'and')})"
-        fix = f"{finding.fix} {platform.unset_advice}".strip()
+        advice = platform.unset_advice if finding.rule == "setting-conflict" else ""
+        fix = f"{finding.fix} {advice}".strip()
         finding = replace(finding, message=message, fix=fix)
     if finding.origin and finding.origin.kind == "flag" and not finding.origin.file:
         return replace(finding, origin=config.effective.origin(finding.origin.source))
