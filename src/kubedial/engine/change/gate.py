@@ -213,10 +213,11 @@ def predict(node: NodeView, change: ProposedChange) -> Review:
 
 def _add_why_flags_stay(objection: Objection, node: NodeView) -> Objection:
     """Correct the advice to remove a flag through a profile, which this node could not follow."""
-    if "`flags: {remove:" not in objection.message:
+    before, advice, rest = objection.message.partition(": in a profile, add `flags: {remove:")
+    if not advice:
         return objection
-    note = f"But a profile cannot remove it on this node: {node.flags_unavailable}"
-    return replace(objection, message=f"{objection.message} {note}")
+    note = f"A profile cannot remove it on this node: {node.flags_unavailable.rstrip('.')}"
+    return replace(objection, message=f"{before}. {note}{rest.partition('`')[2]}")
 
 
 def check_binary(node: NodeView, change: ProposedChange) -> Objection | None:
