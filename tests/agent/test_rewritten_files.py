@@ -60,6 +60,13 @@ def test_another_order_is_no_other_node_and_no_edit():
     assert report(before) == report(inputs(SECOND_BOOT)) != report(inputs("--v=3"))
 
 
+def test_the_port_that_k0s_picks_at_each_start_makes_no_other_node():
+    urls = (f"http://{host}/manifests" for host in ("127.0.0.1:40001", "127.0.0.1:40002", "web:80"))
+    first, second, other = (inputs(config=CONFIG | {"staticPodURL": url}) for url in urls)
+    for digest in (digest_other_layers, digest_local_config):
+        assert digest(first) == digest(second) != digest(other)
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [

@@ -4,6 +4,7 @@ Some provisioners write them again at each boot, in whatever order a Go map yiel
 """
 
 import json
+import re
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from kubedial.engine.layers import File, Layers
 from kubedial.engine.loading.flags import GREEDY_SWITCHES, Argument, get_flag_kind, split_flags
 
 _KEY_ENDS_AT = {"map": "=", "labels": "=", "gates": "=", "thresholds": "<", "headers": ":"}
+_K0S_POD_SERVER = re.compile(r"http://127\.0\.0\.1:\d+/manifests")
 
 
 def with_normal_flags(layers: Layers) -> Layers:
@@ -40,7 +42,14 @@ def normalize_file(file: File) -> str:
         document = None
     if document is None:
         return repr((file.content, file.unreadable))
-    return json.dumps(document.root.plain(), sort_keys=True, default=repr)
+    return json.dumps(without_random_port(document.root.plain()), sort_keys=True, default=repr)
+
+
+def without_random_port(config: object) -> object:
+    """Leave out the port at which k0s serves its load balancer's pod. Each start picks another."""
+    if isinstance(config, dict) and _K0S_POD_SERVER.fullmatch(str(config.get("staticPodURL"))):
+        return config | {"staticPodURL": "http://127.0.0.1/manifests"}
+    return config
 
 
 def _depends_on_its_place(argument: Argument) -> bool:

@@ -10,6 +10,7 @@ from kubedial.engine.change.difference import flatten_settings
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
 from kubedial.engine.effective import Effective
 from kubedial.engine.loading.flags import IDENTITY_FLAGS
+from kubedial.engine.loading.normal_form import without_random_port
 from kubedial.sources.facts import cgroup_version
 
 _NODE_SPECIFIC = {
@@ -31,6 +32,7 @@ def digest_local_config(inputs: KubeletInputs) -> str:
     return compute_digest(shared, cgroup_version(Path("/sys/fs/cgroup")), *more)
 
 
-def _select_shared(config: Effective) -> dict[str, object]:
+def _select_shared(config: Effective) -> object:
     settings = flatten_settings(config)
-    return {"/".join(path): value for path, value in settings if path[0] not in _NODE_SPECIFIC}
+    shared = {"/".join(path): value for path, value in settings if path[0] not in _NODE_SPECIFIC}
+    return without_random_port(shared)
