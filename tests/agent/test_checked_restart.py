@@ -9,6 +9,7 @@ import pytest
 from kubedial.agent.decide.observation import KubeletUnit, Observation, Probes, Runtime
 from kubedial.agent.node.kubelet.sign_in import SignIn
 from kubedial.agent.setup import checked_restart
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
 from kubedial.kube.kubeconfig import Caller
@@ -22,7 +23,7 @@ class Node:
     """`script` gives what is wrong at each second after the first restart. A second one heals."""
 
     sign_in = SignIn(kubeconfig="", caller=Caller(), hostname_override="")
-    launcher = SimpleNamespace(unit=SimpleNamespace(name="kubelet.service"))
+    launcher = SimpleNamespace(info=KUBELET_SERVICE)
 
     def __init__(self, script):
         self.script, self.now, self.restarts = script, 1000, []

@@ -2,27 +2,35 @@
 
 import contextlib
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
+from kubedial.sources.facts import find_kubelet_pid
 from kubedial.sources.files import read_file
-from kubedial.sources.units import Command, Unit
+from kubedial.sources.launcher_unit import find_kubelet_unit, get_kind
+from kubedial.sources.processes import find_embedded_kubelet
+from kubedial.sources.units import Command
 
+_VERSION = re.compile(r"\bv[0-9]{1,4}\.[0-9]{1,4}\.\S*")
 _USES_ARGUMENTS = re.compile(r"\$\{?[@*]")
-
-
-def find_kubelet_unit() -> Unit:
-    """Return the systemd unit that this machine's kubelet runs under. It may not be loaded."""
-    return Unit.show("kubelet.service")
 
 
 def installed_release() -> Release | None:
     """Return the release of the kubelet that this machine starts next, if it has one."""
     program = _find_service_binary() or shutil.which("kubelet")
     return Release.parse(ask_version(program)) if program else None
+
+
+def find_host_kubelet_pid() -> int | None:
+    """Return the process that holds this machine's kubelet's ports, which may be k3s."""
+    with contextlib.suppress(OSError):
+        if get_kind((unit := find_kubelet_unit()).name) == "k3s":
+            return find_embedded_kubelet(unit.number("MainPID")) or None
+    return find_kubelet_pid()
 
 
 def is_kubelet(program: str) -> bool:
@@ -47,16 +55,17 @@ def passes_arguments_on(command: Command) -> bool:
 
 
 def ask_version(program: str) -> str:
-    """Return what the binary prints, such as v1.34.3. Raises KubedialError if it does not."""
-    try:
-        words = subprocess.run(
-            [program, "--version"], capture_output=True, text=True, timeout=20, check=True
-        ).stdout.split()
-        Release.parse(words[-1])
-    except (OSError, IndexError, subprocess.SubprocessError, KubedialError):
-        fix = f"Check that `{program} --version` works."
-        raise KubedialError(f"{program} does not print its version", fix) from None
-    return words[-1]
+    """Return the version, such as v1.34.3, of a kubelet or of the one in a distribution's binary.
+
+    Raises KubedialError if it prints none.
+    """
+    argv = [program, "version" if Path(program).name == "k0s" else "--version"]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(argv, capture_output=True, text=True, timeout=20, check=True)
+        if version := _VERSION.search(done.stdout):
+            return version[0]
+    fix = f"Check that `{shlex.join(argv)}` works."
+    raise KubedialError(f"{program} does not print its version", fix)
 
 
 def _find_service_binary() -> str | None:
@@ -64,7 +73,7 @@ def _find_service_binary() -> str | None:
     with contextlib.suppress(OSError):
         unit = find_kubelet_unit()
         command = unit.written_command()
-        if command and is_kubelet(command.program):
+        if command and (get_kind(unit.name) != "systemd" or is_kubelet(command.program)):
             return command.program
         running = Path(f"/proc/{unit.number('MainPID')}/exe")  # What a wrapper has started.
         if running.readlink().name.startswith("kubelet"):

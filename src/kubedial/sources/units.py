@@ -25,7 +25,7 @@ _PROPERTIES = (
     *("StateChangeTimestampMonotonic", "ExecStart", "Environment", "EnvironmentFiles"),
     *("WorkingDirectory", "FragmentPath", "DropInPaths", "NeedDaemonReload", "NRestarts"),
     *("ExecMainExitTimestampMonotonic", "ActiveExitTimestampMonotonic"),
-    *("InactiveExitTimestampMonotonic", "StartLimitIntervalUSec", "StatusText", "Id"),
+    *("InactiveExitTimestampMonotonic", "StartLimitIntervalUSec", "StatusText"),
 )
 _EXEC_START = re.compile(r"\{ path=(?P<path>.*?) ; argv\[\]=(?P<argv>.*?) ; ignore_errors=")
 _SHOWN_VARIABLE = re.compile(r'"((?:[^"\\]|\\.)*)"|([^ ]+)')
@@ -64,6 +64,12 @@ class Unit:
     def show(cls, name: str) -> "Unit":
         return cls(systemctl("show", name, f"--property={','.join(_PROPERTIES)}"))
 
+    @classmethod
+    def show_all(cls, *names: str) -> list["Unit"]:
+        """Return these units in order, and whether a boot starts each. A name may be a pattern."""
+        properties = ",".join((*_PROPERTIES, "UnitFileState", "WantedBy"))
+        return [*map(cls, systemctl("show", *names, f"--property={properties}").split("\n\n"))]
+
     def __getitem__(self, name: str) -> str:
         return self._properties.get(name, [""])[-1]
 
@@ -79,6 +85,10 @@ class Unit:
     @property
     def name(self) -> str:
         return self["Id"]
+
+    @property
+    def short_name(self) -> str:
+        return self.name.removesuffix(".service")
 
     @property
     def working_directory(self) -> str:

@@ -57,7 +57,7 @@ def describe_layer_edits(run: KubeletProcess, on_disk: KubeletInputs) -> Iterato
         message = f"{origin} has been edited since the kubelet started"
         yield _drift(DriftKind.LAYER_EDITED, (name,), _place(origin), message)
     for path in run.edited_since:
-        message = "it changed after the kubelet started and before the agent could see it"
+        message = "it has changed since the kubelet started, and the agent cannot tell how"
         yield _drift(DriftKind.LAYER_EDITED, (), path, message)
 
 

@@ -9,6 +9,7 @@ import msgspec
 from kubedial.agent.decide.probe_findings import ProbeFindings
 from kubedial.api.core import Lease, Node, Pod
 from kubedial.api.nodeconfig import NodeError
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE, LauncherInfo
 from kubedial.engine.release import Release
 
 KubeletPhase = Literal["running", "starting", "crashed", "killed", "stopped"]
@@ -16,7 +17,7 @@ KubeletPhase = Literal["running", "starting", "crashed", "killed", "stopped"]
 
 
 class KubeletUnit(msgspec.Struct, frozen=True, kw_only=True):
-    """The state of the kubelet's service in systemd."""
+    """The state of the kubelet, as its launcher sees it."""
 
     phase: KubeletPhase
     run: str = ""
@@ -66,6 +67,7 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
     boot_id: str
     paused: bool = False
     kubelet: KubeletUnit
+    launcher: LauncherInfo = KUBELET_SERVICE
     release: Release
     """The release of the kubelet that the next start will run."""
     kubeconfig_digest: str = ""

@@ -16,6 +16,7 @@ from kubedial.api.meta import Condition, clipped, with_transition_times
 from kubedial.api.nodeconfig import Drift, NodeConfigSpec, NodeConfigStatus, NodeError, NodeState
 from kubedial.api.reasons import node_error
 from kubedial.engine.change.compose import Unapplied
+from kubedial.engine.change.launcher_info import KUBELET_SERVICE
 from kubedial.engine.fieldpaths import format_path
 
 _PAUSED = node_error("AgentPaused", "the agent is paused. On the node: kubedial agent resume")
@@ -72,6 +73,7 @@ def build_status(
         probe=nodeconfig.ProbeRequest(id=probe.id, image=probe.image) if asks_for_probe else None,
         unchanged=state.unchanged and state.trial is None,
         outdated=is_outdated(state),
+        launcher=None if observed.launcher == KUBELET_SERVICE else observed.launcher,
         local_config=observed.local_config,
         features=(nodeconfig.FLAGS_FEATURE,),
         stale_pods=state.stale_pods,

@@ -66,6 +66,7 @@ def supervise(
     symptoms = diagnose(trial, observed)
     blocking = trial_clock.select_blocking(symptoms, trial.clock, now)
     clock = trial_clock.time_symptoms(trial.clock, symptoms, observed)
+    clock = trial_clock.excuse_own_outage(clock, observed)
     trial = trial.replace(clock=trial_clock.time_soak(clock, blocking, observed))
     timed_out = trial_clock.find_timed_out(symptoms, trial.clock, now)
     state = state.replace(trial=trial)

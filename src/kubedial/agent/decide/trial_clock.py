@@ -98,6 +98,16 @@ def time_symptoms(clock: TrialClock, symptoms: list[Symptom], observed: Observat
     )
 
 
+def excuse_own_outage(clock: TrialClock, observed: Observation) -> TrialClock:
+    """Excuse the pods that fail because a restart has taken the runtime or the API server along."""
+    launcher, now = observed.launcher, observed.now
+    restarts_more = launcher.is_embedded or launcher.restarts_control_plane
+    is_down = observed.kubelet.run == clock.replaced_run or any(kubelet_symptoms(observed))
+    if restarts_more and is_down and clock.excused_until < now + _PODS_RECOVER_FROM_OUTAGE:
+        return clock.replace(excused_until=now + 2 * _PODS_RECOVER_FROM_OUTAGE)
+    return clock
+
+
 def time_soak(clock: TrialClock, blocking: list[Symptom], observed: Observation) -> TrialClock:
     """Run the soak's timer while nothing blocks it, and otherwise record why it has stopped."""
     now = observed.now

@@ -21,7 +21,7 @@ class DriftMonitor:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._repaired: tuple[float, tuple[Drift, ...]] = (0, ())
-        self._ask_binary = functools.lru_cache(maxsize=1)(host.launcher.ask_binary)
+        self._ask_binary = functools.lru_cache(maxsize=1)(lambda it: host.launcher.ask_binary(it))
 
     def find_drift(self, state: State, observed: Observation, repair: bool) -> Iterator[Drift]:
         """Yield the drift. With `repair`, the agent repairs any edit to its own drop-in."""

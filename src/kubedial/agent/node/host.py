@@ -92,6 +92,8 @@ class Host:
     @property
     def flags_unavailable(self) -> str:
         """Why the kubelet's next start would not get our edits to its flags, if it would not."""
+        if (info := self.launcher.info).flag_setting:
+            return f"{info.title} writes the kubelet's flags. Edit {info.flag_setting}"
         return wrapper_status.explain_flags_unavailable(self.launcher.unit, self.config)
 
     @property
@@ -113,6 +115,7 @@ class Host:
     def observe(self, last_known_good: str | None = None) -> Observation:
         """Return all that the node itself shows. `last_known_good` is that drop-in's text."""
         fallback_ran = fallback.has_run()  # First, so that we also see all that it has changed.
+        self.launcher = find_launcher(self.launcher)
         self.refresh()
         now, date = time.monotonic(), datetime.now(UTC)
         kubelet = self.launcher.observe(self.config)
@@ -129,6 +132,7 @@ class Host:
             date=date,
             boot_id=boot_id,
             kubelet=kubelet,
+            launcher=self.launcher.info,
             release=on_disk.release,
             kubeconfig_digest=provisioning.digest_kubeconfig(on_disk),
             has_reset_marker=(root / reset_marker.NAME).exists(),

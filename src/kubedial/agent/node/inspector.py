@@ -31,6 +31,7 @@ class NodeInspector:
 
         return NodeView(
             next_start=host.on_disk,
+            launcher=host.launcher.info,
             running=host.running,
             policy=host.policy,
             flags_unavailable=host.flags_unavailable,

@@ -16,7 +16,7 @@ from kubedial.agent.storage import atomic_files
 from kubedial.engine.effective import Effective
 from kubedial.engine.words import format_list
 from kubedial.sources.files import file_stamp, has_changed_since
-from kubedial.sources.kubelet import find_kubelet_unit
+from kubedial.sources.launcher_unit import find_kubelet_unit
 from kubedial.sources.units import Unit
 
 log = logging.getLogger(__name__)

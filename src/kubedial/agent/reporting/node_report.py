@@ -13,6 +13,7 @@ def build_report(host: Host) -> Report:
     layers = with_normal_flags(host.on_disk.with_drop_in("").layers)
     report = Report(
         kubelet_version=host.on_disk.version,
+        launcher=host.launcher.info,
         facts=host.facts(),
         policy=host.policy,
         flags_unavailable=clipped(host.flags_unavailable),

@@ -12,7 +12,7 @@ from kubedial.agent.decide.signals.symptoms import Symptom
 from kubedial.agent.decide.state import LOCAL, State, Trial
 from kubedial.agent.decide.trial import new_trial, record_restart, supervise
 from kubedial.agent.node.host import Host
-from kubedial.agent.node.units import fallback, kubelet_service
+from kubedial.agent.node.units import fallback
 from kubedial.agent.reporting.session import Session
 from kubedial.engine.change.review import Review
 from kubedial.errors import KubedialError
@@ -77,10 +77,9 @@ def undo_on_failure(
         if problem and force:
             say(f"warning: the kubelet does not work on its local configuration: {problem}")
         elif problem:
-            log_command = kubelet_service.get_log_command(host.launcher.unit)
             raise KubedialError(
                 f"the kubelet did not come back: {problem}",
-                f"The change has been undone. See: {log_command}",
+                f"The change has been undone. See: {host.launcher.info.log_command}",
             )
 
     try:

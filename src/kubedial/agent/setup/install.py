@@ -26,10 +26,13 @@ from kubedial.agent.setup.services import FALLBACK_TEXT, FALLBACK_UNIT
 from kubedial.agent.storage.atomic_files import open_descriptor
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY, Store
 from kubedial.engine.change.gate import OLDEST_RELEASE
+from kubedial.engine.release import Release
 from kubedial.errors import KubedialError
 from kubedial.sources.files import file_stamp
 
 _PACKAGE = Path(kubedial.__file__).parent
+_OLDEST_K3S = Release(1, 32)
+"""Before this, k3s and RKE2, which shares its code, configure the kubelet by flags alone."""
 _SYSTEMD_RUNS = Path("/run/systemd/system")
 
 
@@ -88,7 +91,13 @@ def install_lock() -> Iterator[None]:
 
 
 def _require_manageable(host: Host) -> None:
-    on_disk = host.on_disk
+    on_disk, launcher = host.on_disk, host.launcher.info
+    if launcher.kind in ("k3s", "rke2") and on_disk.release < _OLDEST_K3S:
+        raise KubedialError(
+            f"this node runs {launcher.title} {on_disk.version}, whose kubelet reads no drop-ins",
+            f"Nothing has changed. Upgrade it to {_OLDEST_K3S} or later. Until then, use "
+            f"{launcher.flag_setting}.",
+        )
     if on_disk.release < OLDEST_RELEASE:
         raise KubedialError(
             f"this node runs kubelet {on_disk.version}, in which drop-ins are experimental",

@@ -12,7 +12,9 @@ from kubedial.agent.storage import atomic_files
 from kubedial.engine.change.dropin import DEFAULT_DIRECTORY
 from kubedial.engine.loading.flags import flag_value
 from kubedial.errors import KubedialError
-from kubedial.sources.kubelet import find_kubelet_unit, is_kubelet
+from kubedial.sources.kubelet import is_kubelet
+from kubedial.sources.launcher_unit import find_kubelet_unit, get_kind
+from kubedial.sources.processes import read_command_line
 from kubedial.sources.units import Unit
 
 _DIRECTORY = Path(DEFAULT_DIRECTORY)
@@ -104,16 +106,26 @@ def remove() -> None:
     atomic_files.remove(SCRIPT)  # Last, so that an interrupted uninstall can resume.
 
 
-def remove_config_dir() -> None:
-    # Someone may have added the same flag since, and a kubelet cannot start without the directory.
-    command = find_kubelet_unit().command()
-    if not (command and any(DEFAULT_DIRECTORY in each for each in command.arguments)):
-        with contextlib.suppress(OSError):
-            _DIRECTORY.rmdir()
+def remove_config_dir(say: Say = lambda _: None) -> None:
+    """Remove the empty directory, unless a kubelet will be given it and so could not start."""
+    unit = find_kubelet_unit()
+    if (command := unit.command()) and any(DEFAULT_DIRECTORY in each for each in command.arguments):
+        return  # Someone has added the same flag since.
+    is_k0s = get_kind(unit.name) == "k0s"
+    if is_k0s and CONFIG_DIR_FLAG in read_command_line(unit.number("MainPID")):
+        # Restarting k0s for this could take every controller down at the same moment.
+        say(
+            f"the empty {_DIRECTORY} stays, because k0s names it to each kubelet until k0s itself "
+            f"restarts. To remove it: systemctl restart {unit.short_name} && rmdir {_DIRECTORY}"
+        )
+        return
+    with contextlib.suppress(OSError):
+        _DIRECTORY.rmdir()
 
 
 def _build_files(unit: Unit) -> tuple[tuple[Path, bytes], ...]:
-    return (SCRIPT, wrapper.build_script()), (GENERATOR, wrapper.build_generator(unit.name))
+    script = wrapper.build_k0s_script() if get_kind(unit.name) == "k0s" else wrapper.build_script()
+    return (SCRIPT, script), (GENERATOR, wrapper.build_generator(unit.name))
 
 
 def _remove_with_directory(file: Path) -> None:

@@ -32,7 +32,7 @@ from kubedial.engine.words import format_list
 from kubedial.errors import KubedialError
 from kubedial.kube.errors import ClusterError, ThrottledError, UnreachableError
 from kubedial.kube.informer import Backoff
-from kubedial.sources.kubelet import find_kubelet_unit
+from kubedial.sources.launcher_unit import find_kubelet_unit
 from kubedial.sources.units import Unit, systemctl
 
 _OR_FORCE = " Or pass --force, to go ahead regardless."
@@ -67,7 +67,7 @@ def uninstall(store: Store, say: Say, *, keep_settings: bool, force: bool) -> No
         if note := _unload_units(host):
             say(note)
         if had_wrapper and not kubelet_unit.is_installed():
-            kubelet_unit.remove_config_dir()
+            kubelet_unit.remove_config_dir(say)
         running = (parse_drop_in(kept) or LOCAL).header.assignment
         if host and (problem := _report_uninstalled(host, running, _REPORT_TIMEOUT, note)):
             say(f"warning: the cluster has not been told: {problem}")

@@ -17,12 +17,13 @@ from kubedial.errors import KubedialError
 
 
 def read_host_facts(effective: Effective, cwd: str) -> HostFacts:
-    from kubedial.sources.facts import find_kubelet_pid, read_facts
+    from kubedial.sources.facts import read_facts
+    from kubedial.sources.kubelet import find_host_kubelet_pid
     from kubedial.sources.named_files import FileInspector
 
     root_dir = (FLAG_DEFAULTS | effective.flags)["root-dir"]
     paths, cgroups = list_named_paths(effective), list_named_cgroups(effective)
-    facts = read_facts(paths, cgroups, root_dir, find_kubelet_pid(), cwd=cwd)
+    facts = read_facts(paths, cgroups, root_dir, find_host_kubelet_pid(), cwd=cwd)
     return replace(facts, file_faults=FileInspector().find_faults(list_named_files(effective), cwd))
 
 

@@ -25,12 +25,12 @@ def kubelet_symptoms(
     kubelet, probes, runtime = observed.kubelet, observed.probes, observed.runtime
     if kubelet.phase == "stopped":
         yield symptom("KubeletStopped", "the kubelet is stopped, and kubedial will not start it")
-    elif runtime.problem:
+    elif runtime.problem and not _takes_runtime_along(observed):
         yield symptom("RuntimeDown", f"the container runtime does not answer: {runtime.problem}")
     elif observed.awaits_mount:
         yield symptom("KubeletStarting", "the kubelet's directory has not been mounted")
     elif kubelet.phase == "starting" or (replaced and kubelet.run == replaced):
-        yield symptom("KubeletStarting", "systemd has not started the kubelet")
+        yield symptom("KubeletStarting", f"{observed.launcher.title} has not started the kubelet")
     elif kubelet.phase == "killed":
         yield symptom("KubeletKilled", "the kubelet was ended from outside")
     elif kubelet.phase == "crashed":
@@ -44,12 +44,26 @@ def kubelet_symptoms(
         yield symptom("SecurePortBroken", message)
 
 
+def _takes_runtime_along(observed: Observation) -> bool:
+    """Return True if the kubelet's state explains a runtime that is down, and not the reverse.
+
+    A distribution starts its own containerd, and k3s ends it when the kubelet fails. Pausing the
+    trial for that would leave a fatal change in place for ever.
+    """
+    phase, launcher = observed.kubelet.phase, observed.launcher
+    if launcher.is_embedded:
+        return phase != "running"
+    return phase == "starting" and launcher.kind != "systemd"
+
+
 def _crash_symptom(observed: Observation, since: float) -> Symptom:
     """Return what a crash means. One that came before the node was ready says nothing yet."""
     crashed_at = observed.kubelet.changed_at
     crash = symptom("KubeletCrashed", f"the kubelet exited: {observed.kubelet.crash_message}")
+    # k3s waits for its runtime, so every crash comes just after that is up.
+    runtime_up_since = 0 if observed.launcher.is_embedded else observed.runtime.up_since
     prerequisites = (
-        (observed.runtime.up_since, _WARM_UP, "RuntimeDown", "the container runtime was up"),
+        (runtime_up_since, _WARM_UP, "RuntimeDown", "the container runtime was up"),
         (observed.mounted_at, _WARM_UP, "KubeletStarting", "its directory was mounted"),
         (observed.files_written_at, 0, "KubeletStarting", "its files were written"),
     )

@@ -4,7 +4,9 @@ from typing import NamedTuple, Protocol
 
 from kubedial.agent.decide.observation import KubeletUnit
 from kubedial.engine.change.kubelet_inputs import KubeletInputs, KubeletProcess
+from kubedial.engine.change.launcher_info import LauncherInfo
 from kubedial.engine.effective import Effective
+from kubedial.errors import KubedialError
 from kubedial.sources.units import Unit
 
 
@@ -23,6 +25,10 @@ class Launcher(Protocol):
     unit: Unit
     """The systemd unit that the kubelet runs under, as of the latest `read`."""
 
+    @property
+    def info(self) -> LauncherInfo:
+        """What the node's status and report say of it, as of the latest `read`."""
+
     def read(self) -> Reading:
         """Look at the node. Raises KubedialError without a kubelet, OSError without systemd."""
 
@@ -34,3 +40,11 @@ class Launcher(Protocol):
 
     def restart(self) -> None:
         """Begin a restart of the kubelet, and do not wait for it. A stopped one stays stopped."""
+
+
+def require_loaded(unit: Unit) -> None:
+    if unit["LoadState"] != "loaded" or unit.written_command() is None:
+        raise KubedialError(
+            f"this machine has no kubelet: systemd knows no {unit.name}",
+            "Run this on a node that has kubelet.service, RKE2, k3s, or k0s with a worker.",
+        )

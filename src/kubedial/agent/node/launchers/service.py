@@ -1,19 +1,18 @@
 """A kubelet that is the main process of its own systemd service."""
 
-from pathlib import Path
-
-from msgspec.structs import replace
-
 from kubedial.agent.decide.observation import KubeletUnit
 from kubedial.agent.node.kubelet import preflight
-from kubedial.agent.node.kubelet.process import ProcessTracker, find_version, read_inputs
-from kubedial.agent.node.launchers.launcher import Reading
+from kubedial.agent.node.kubelet.process import (
+    ProcessTracker,
+    add_our_config_dir,
+    find_version,
+    read_inputs,
+)
+from kubedial.agent.node.launchers.launcher import Reading, require_loaded
 from kubedial.agent.node.units import kubelet_service, legacy_drop_in, wrapper
-from kubedial.engine.change.dropin import DEFAULT_DIRECTORY
 from kubedial.engine.change.kubelet_inputs import KubeletInputs
+from kubedial.engine.change.launcher_info import LauncherInfo
 from kubedial.engine.effective import Effective
-from kubedial.engine.layers import DropInFolder
-from kubedial.engine.loading.flags import flag_value
 from kubedial.errors import KubedialError
 from kubedial.sources.kubelet import is_kubelet, passes_arguments_on
 from kubedial.sources.units import Command, Unit
@@ -25,8 +24,13 @@ class ServiceLauncher:
         self._tracker = ProcessTracker()
         self._service = kubelet_service.ServiceObserver()
 
+    @property
+    def info(self) -> LauncherInfo:
+        return LauncherInfo(kind="systemd", unit=self.unit.short_name)
+
     def read(self) -> Reading:
         self.unit = unit = Unit.show(self.unit.name)
+        require_loaded(unit)
         pid, started = unit.number("MainPID"), kubelet_service.get_start_time(unit)
         running = self._tracker.track(unit["InvocationID"], pid, started, unit.working_directory)
         written = unit.written_command()
@@ -48,13 +52,7 @@ class ServiceLauncher:
     def _read_next_start(self) -> KubeletInputs:
         """Return what the next start will load, with our --config-dir counted as turned on."""
         unit, last = self.unit, self._tracker.last_inputs
-        command = unit.command(last.layers.flags if last else ())
-        if unit["LoadState"] != "loaded" or command is None:
-            raise KubedialError(
-                f"this machine has no kubelet: systemd knows no {unit.name}",
-                "Run this on a node. kubedial cannot manage a kubelet that is embedded in another "
-                "program, as in k3s.",
-            )
+        command = unit.command(last.layers.flags if last else ()) or Command("", ())
         may_have_ours = legacy_drop_in.reads_flag_file(unit)
         gets_flag = may_have_ours or (wrapper.is_active(unit) and passes_arguments_on(command))
         if not is_kubelet(command.program):
@@ -69,11 +67,6 @@ class ServiceLauncher:
             may_have_ours = gets_flag
         program, flags = command
         flags = wrapper.without_config_dir(flags) if may_have_ours else flags
-        flag_is_ours = gets_flag and not flag_value(flags, "config-dir")
-        flags = wrapper.with_config_dir(flags) if flag_is_ours else flags
-        inputs = read_inputs(Command(program, flags), find_version(program), unit.working_directory)
-        if flag_is_ours and not Path(DEFAULT_DIRECTORY).exists():
-            # That would stop a kubelet that has the flag, but ours comes only with a drop-in.
-            empty = DropInFolder(DEFAULT_DIRECTORY)
-            return replace(inputs, layers=replace(inputs.layers, drop_ins=empty))
-        return inputs
+        command = Command(program, flags)
+        inputs = read_inputs(command, find_version(program), unit.working_directory)
+        return add_our_config_dir(inputs) if gets_flag else inputs

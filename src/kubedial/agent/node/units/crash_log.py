@@ -27,6 +27,10 @@ def find_crash_message(output: str, secrets: Iterable[str] = ()) -> str:
     return " ".join(message.split())[:_MAX_LENGTH]
 
 
+def has_fatal_line(output: str) -> bool:
+    return any(_rank(line.strip())[0] == _FATAL for line in output.split("\n"))
+
+
 def find_secrets(config: Effective) -> Iterator[str]:
     """Yield every value that any layer has given to a secret field."""
     for path, settings in config.history.items():
@@ -41,7 +45,7 @@ def _rank(line: str) -> tuple[int, str]:
         return _FATAL, line
     if klog := _KLOG.match(line):
         if failed := _COMMAND_FAILED.match(klog["text"]):
-            return _FATAL, _unquote(failed[1])
+            return _FATAL, unquote(failed[1])
         return {"F": _FATAL, "E": _ERROR}.get(klog["level"], _ROUTINE), klog["text"]
     try:
         entry = json.loads(line)
@@ -52,7 +56,8 @@ def _rank(line: str) -> tuple[int, str]:
         return (_ROUTINE if line.startswith("Flag --") else _FOREIGN), line
 
 
-def _unquote(text: str) -> str:
+def unquote(text: str) -> str:
+    """Return the text of a string that Go has quoted."""
     try:
         return str(json.loads(text))
     except ValueError:

@@ -16,11 +16,15 @@ from kubedial.agent.node.units import systemd
 from kubedial.agent.node.units.systemd import FALLBACK, ROOT_SLICE
 from kubedial.agent.storage import atomic_files
 from kubedial.agent.storage.store import PAUSED_FILE, RUNTIME_DIRECTORY, STORE_PATH
+from kubedial.sources.launcher_unit import get_kind
 from kubedial.sources.units import Unit, systemctl
 
 log = logging.getLogger(__name__)
 
 SCRIPT = STORE_PATH / "fallback/undo.sh"
+
+RESTART_RECORD = RUNTIME_DIRECTORY / "restart"
+"""When a supervisor's child was last restarted, in seconds since the boot, and its pid or 0."""
 
 _RAN = SCRIPT.with_name("ran")
 _ONLY_IF_DOWN = SCRIPT.with_name("only-if-down")
@@ -33,6 +37,8 @@ def build_script(
     """Return the script that runs these shell commands. Each must be safe to run twice."""
     values = {
         "kubelet": unit,
+        "launcher": get_kind(unit),
+        "restart_record": RESTART_RECORD,
         "script": SCRIPT,
         "ran": _RAN,
         "only_if_down": _ONLY_IF_DOWN,

@@ -14,7 +14,7 @@ warm_up=15
 read_kubelet() {
     eval "$(systemctl show "$kubelet" --property=ActiveState,SubState,Result,Restart,Job \
         --property=ExecMainExitTimestampMonotonic,ActiveExitTimestampMonotonic \
-        --property=InactiveExitTimestampMonotonic)"
+        --property=InactiveExitTimestampMonotonic,MainPID)"
 }
 
 # The same test as `_has_failed_by_itself` in kubelet_service.py, which gives the reasons.
@@ -35,8 +35,54 @@ failed_by_itself() {
     fi
 }
 
+# Sets `name` and `parent`, and fails for a process that has ended.
+read_process() {
+    { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return
+    name=${stat#*(} name=${name%)*} stat=${stat##*) }
+    [ "${stat%% *}" != Z ] && stat=${stat#* } && parent=${stat%% *}
+}
+
+# Sets `child` to the kubelet of RKE2 or k0s, by the rule of `find_descendants` in processes.py.
+find_child() {
+    for process in /proc/[0-9]*; do
+        child=${process#/proc/}
+        read_process "$child" && [ "${name#kubelet}" != "$name" ] || continue
+        [ "$parent" = "$MainPID" ] && return
+        read_process "$parent" && [ "${name#containerd}" = "$name" ] || continue
+        [ "$parent" = "$MainPID" ] && return
+    done
+    child=0
+    false
+}
+
+has_supervisor() {
+    [ "$launcher" = rke2 ] || [ "$launcher" = k0s ] && [ "$MainPID" != 0 ]
+}
+
+# k0s gets --config-dir from our wrapper, and only if there is a drop-in when k0s itself starts.
+next_child_reads_drop_ins() {
+    [ "$launcher" != k0s ] && return
+    case $(tr '\0' ' ' <"/proc/$MainPID/cmdline") in *--config[-_]dir=*) true ;; *) false ;; esac
+}
+
+# The supervisor starts the next one by itself, and so keeps containerd and the control plane up.
+restart_child() {
+    read -r uptime _ </proc/uptime
+    find_child
+    echo "$uptime $child" >"$restart_record"
+    stopping=$child seconds=0
+    [ "$stopping" != 0 ] && kill "$stopping" || return 0
+    while sleep 1 && find_child && [ "$child" = "$stopping" ]; do
+        [ $((seconds += 1)) -ge 20 ] && kill -KILL "$stopping" && return
+    done
+}
+
 is_down() {
     read_kubelet
+    if has_supervisor; then
+        ! find_child
+        return
+    fi
     [ "$SubState" = auto-restart ] || failed_by_itself
 }
 
@@ -76,6 +122,8 @@ restore_limits
 restore_files || exit
 if is_stopped; then
     echo "the kubelet is stopped, and is not started"
+elif has_supervisor && next_child_reads_drop_ins; then
+    restart_child
 else
     systemctl reset-failed "$kubelet"
     systemctl restart --no-block "$kubelet" || exit

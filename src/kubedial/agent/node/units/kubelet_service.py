@@ -1,12 +1,11 @@
 """The kubelet as a systemd service: its phase, why it crashed, and how to restart it."""
 
-import contextlib
-import subprocess
 from datetime import UTC, datetime
 
 import msgspec
 
 from kubedial.agent.decide.observation import KubeletPhase, KubeletUnit
+from kubedial.agent.node.units import unit_log
 from kubedial.agent.node.units.crash_log import find_crash_message, find_secrets
 from kubedial.agent.node.units.systemd import to_wall_clock
 from kubedial.engine.effective import Effective
@@ -14,12 +13,6 @@ from kubedial.sources.units import Unit, systemctl
 
 _RESTARTING = ("always", "on-failure")
 _CRASHES = ("exit-code", "core-dump", "watchdog", "timeout", "protocol", "start-limit-hit")
-# Enough to reach past the stacks of a panic, or the usage text after a bad flag.
-_JOURNAL_LINES = 1000
-
-
-def get_log_command(unit: Unit) -> str:
-    return f"journalctl -u {unit.name.removesuffix('.service')}"
 
 
 def get_start_time(unit: Unit) -> float:
@@ -92,55 +85,20 @@ class ServiceObserver:
             started_at=datetime.fromtimestamp(get_start_time(unit), UTC),
         )
         back_already = restarted and previous and previous.phase == kubelet.phase == "running"
-        if previous and back_already and _has_crashed(previous.run):
+        if previous and back_already and has_crashed(previous.run):
             kubelet = msgspec.structs.replace(
                 previous, phase="crashed", changed_at=kubelet.changed_at
             )
         if kubelet.phase != "crashed":
             return kubelet
         if self._last_crash[0] != kubelet.run:
-            message = find_crash_message(_read_output(unit, kubelet.run), find_secrets(config))
-            silence = f"it printed nothing. See: {get_log_command(unit)}"
+            output = "\n".join(each.text for each in unit_log.read_run(unit.name, kubelet.run))
+            message = find_crash_message(output, find_secrets(config))
+            silence = f"it printed nothing. See: journalctl -u {unit.short_name}"
             self._last_crash = (kubelet.run, message or silence)
         return msgspec.structs.replace(kubelet, crash_message=self._last_crash[1])
 
 
-class _JournalEntry(msgspec.Struct):
-    message: str | list[int] | None = msgspec.field(default=None, name="MESSAGE")
-    """The journal gives a message that is not printable as a list of bytes."""
-    run: str = msgspec.field(default="", name="_SYSTEMD_INVOCATION_ID")
-
-    @property
-    def text(self) -> str:
-        message = self.message or ""
-        return message if isinstance(message, str) else bytes(message).decode(errors="replace")
-
-
-def _read_output(unit: Unit, run: str) -> str:
-    """Return the last lines that this run of the service printed."""
-    lines: list[str] = []
-    for entry in reversed(_read_journal(f"_SYSTEMD_UNIT={unit.name}")):
-        # The journal cannot tell the run of a process that had gone before its line was read.
-        if entry.run in (run, ""):
-            lines.append(entry.text)
-        elif lines:
-            break
-    return "\n".join(reversed(lines))
-
-
-def _has_crashed(run: str) -> bool:
+def has_crashed(run: str) -> bool:
     results = (f"UNIT_RESULT={each}" for each in _CRASHES)
-    return bool(_read_journal(f"INVOCATION_ID={run}", *results))
-
-
-def _read_journal(*matches: str) -> list[_JournalEntry]:
-    journal = ("journalctl", "--no-pager", "--quiet")
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        # The last line may still be on its way to the journal.
-        subprocess.run([*journal, "--sync"], capture_output=True, timeout=1, check=False)
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired, msgspec.DecodeError):
-        argv = [*journal, *matches, "--all", "--output=json", f"--lines={_JOURNAL_LINES}"]
-        argv.append("--output-fields=MESSAGE,_SYSTEMD_INVOCATION_ID")
-        done = subprocess.run(argv, capture_output=True, timeout=2, check=False)
-        return msgspec.json.Decoder(_JournalEntry).decode_lines(done.stdout)
-    return []
+    return bool(unit_log.read_journal(f"INVOCATION_ID={run}", *results))

@@ -59,6 +59,12 @@ def build_script(default_directory: str = DEFAULT_DIRECTORY) -> bytes:
     return _add_checksum(_build_shell_script(values, "wrapper.sh"))
 
 
+def build_k0s_script(default_directory: str = DEFAULT_DIRECTORY) -> bytes:
+    """Return the script for k0s's unit, whose arguments are not the kubelet's."""
+    values = {"default_directory": default_directory}
+    return _add_checksum(_build_shell_script(values, "wrapper_k0s.sh"))
+
+
 def build_launch_command(script: Path = SCRIPT) -> str:
     """Return the shell command that runs "$@", edited by the script if that is intact.
 
