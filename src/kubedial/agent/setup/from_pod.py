@@ -8,6 +8,8 @@ from pathlib import Path
 from kubedial.agent.node.units.systemd import AGENT
 from kubedial.agent.setup import agent_unit
 from kubedial.agent.setup.bundle import Bundle
+from kubedial.agent.setup.checked_restart import Say
+from kubedial.agent.setup.closed_hosts import ClosedHostError, require_open_host
 from kubedial.agent.setup.install import install_lock
 from kubedial.agent.storage import atomic_files
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY
@@ -23,10 +25,15 @@ _HOST_ENVIRONMENT = {
 }
 
 
-def install_from_pod(options: Sequence[str]) -> int:
+def install_from_pod(options: Sequence[str], say: Say) -> int:
     """Run `agent install` on the host, and return its exit status."""
     pod = os.environ.get(POD_UID, "").encode()
-    bundle = _enter_host()
+    try:
+        bundle = _enter_host()
+    except ClosedHostError as error:
+        # A pod that fails would be restarted for ever, and hold up each update of the DaemonSet.
+        say(f"{error.message}. {error.fix}")
+        return 0
     if pod and atomic_files.read(_FAILED_POD) == pod:
         raise KubedialError(
             "this build did not start on this node, and another try would only restart the agent",
@@ -52,15 +59,17 @@ def _enter_host() -> Bundle:
     bundle = Bundle.find_running()
     if bundle is None:
         raise UsageError("--from-pod needs kubedial's image", "On a node, leave it out.")
-    if atomic_files.read(Path("/proc/1/comm")) != b"systemd\n":
-        raise KubedialError(
-            "process 1 is not systemd, so the agent cannot be installed",
-            "The pod needs hostPID, and its node needs systemd. Nothing has changed.",
-        )
+    runs_systemd = atomic_files.read(Path("/proc/1/comm")) == b"systemd\n"
     # The descriptor keeps the image reachable after the chroot.
     image = os.open(bundle.source, os.O_RDONLY | os.O_DIRECTORY)
     os.chroot("/proc/1/root")
     os.chdir("/")
+    require_open_host()
+    if not runs_systemd:
+        raise KubedialError(
+            "process 1 is not systemd, so the agent cannot be installed",
+            "The pod needs hostPID, and its node needs systemd. Nothing has changed.",
+        )
     os.environ.clear()
     os.environ.update(_HOST_ENVIRONMENT)
     return Bundle(Path(f"/proc/self/fd/{image}"), bundle.build)

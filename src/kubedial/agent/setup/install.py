@@ -22,6 +22,7 @@ from kubedial.agent.node.units.wrapper import CONFIG_DIR_FLAG, GENERATOR, SCRIPT
 from kubedial.agent.setup import agent_unit, bundle, kubelet_unit, services
 from kubedial.agent.setup.agent_unit import AGENT_UNIT, Installation
 from kubedial.agent.setup.checked_restart import Say
+from kubedial.agent.setup.closed_hosts import require_open_host
 from kubedial.agent.setup.services import FALLBACK_TEXT, FALLBACK_UNIT
 from kubedial.agent.storage.atomic_files import open_descriptor
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY, Store
@@ -47,6 +48,7 @@ class _Step(NamedTuple):
 def install(arguments: Sequence[str], store: Store, say: Say, *, dry_run: bool) -> None:
     """Plan the steps that the node lacks, and take them. `arguments` are for `agent run`."""
     own_bundle = bundle.Bundle.find_running()
+    require_open_host()
     with install_lock(), contextlib.ExitStack() as on_failure:
         # A first install that fails, or a dry run, must leave none of our directories behind.
         for directory in () if AGENT_UNIT.exists() else (RUNTIME_DIRECTORY, store.directory):

@@ -92,7 +92,8 @@ def install_(dry_run: bool, from_pod: bool, **daemon: str) -> None:
         from kubedial.agent.setup.install import install
 
         if from_pod:
-            raise click.exceptions.Exit(install_from_pod([*["--dry-run"] * dry_run, *arguments]))
+            given = [*["--dry-run"] * dry_run, *arguments]
+            raise click.exceptions.Exit(install_from_pod(given, terminal.print_progress))
         install(arguments, store, terminal.print_progress, dry_run=dry_run)
 
 
