@@ -3,7 +3,7 @@
 Each is written after the distribution's source. None of them runs that distribution's programs.
 """
 
-from sandbox.layouts import aks, eks, gke, kops, kubeadm_images, kubespray
+from sandbox.layouts import aks, eks, gke, kops, kubeadm_images, kubespray, supervised
 from sandbox.layouts.frame import Layout
 
 LAYOUTS: dict[str, Layout] = {
@@ -12,7 +12,10 @@ LAYOUTS: dict[str, Layout] = {
     "eks": eks.LAYOUT,
     "eks-config-dir": eks.WITH_CONFIG_DIR,
     "gke": gke.LAYOUT,
+    "k0s": supervised.K0S,
+    "k3s": supervised.K3S,
     "kind": kubeadm_images.KIND,
     "kops": kops.LAYOUT,
     "kubespray": kubespray.LAYOUT,
+    "rke2": supervised.RKE2,
 }
