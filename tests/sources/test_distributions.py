@@ -67,6 +67,8 @@ def test_rke2s_files_are_merged_as_it_merges_them(tmp_path):
     assert (settings.program, settings.log_file) == ("/data/bin/kubelet", "/k.log")
     assert settings.own_flags["config-dir"] == "/data/agent/etc/kubelet.conf.d"
     assert settings.extra_flags == {"v": "2", "rotate": "true"}
+    places = {"--v=2": (f"{parts}/10.yaml", 2), "--rotate=true": (f"{parts}/20.yml", 1)}
+    assert settings.locate_extra_flags() == places
     assert {"/bin/rke2", str(main), "/own.yaml"} < set(settings.files)
     assert settings.is_server
 
@@ -89,6 +91,7 @@ def test_k0s_takes_its_extra_flags_as_one_word(tmp_path):
     settings = read_settings(unit("k0sworker", command, FragmentPath=file))
     assert (settings.program, settings.own_flags["root-dir"]) == ("/k/bin/kubelet", "/k/kubelet")
     assert settings.extra_flags == {"max-pods": "9", "v": "2"}
+    assert settings.locate_extra_flags() == dict.fromkeys(("--max-pods=9", "--v=2"), (str(file), 2))
 
 
 @pytest.mark.parametrize(

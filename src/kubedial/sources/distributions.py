@@ -4,11 +4,13 @@ The flags that it computes for itself, such as the node's address, are known onl
 """
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kubedial.engine.documents import DocumentError, read_plain
+from kubedial.engine.documents import DocumentError, read_documents
+from kubedial.engine.loading.env_files import Word
 from kubedial.engine.loading.unit_files import read_entries
 from kubedial.sources.files import read_file
 from kubedial.sources.launcher_unit import get_kind
@@ -39,17 +41,28 @@ class Settings(NamedTuple):
     """The files whose edits a restart of the unit would activate."""
     log_file: str = ""
     is_server: bool = False
+    words: tuple[Word, ...] = ()
+    """The words in the operator's files that may give flags. A later one overrides."""
+
+    def locate_extra_flags(self) -> dict[str, tuple[str, int]]:
+        """Return the file and line of each of the operator's flags, by its `--name=value`."""
+        places = {}
+        for name, value in self.extra_flags.items():
+            given = re.compile(rf"(?:^|[\s=])-*{re.escape(name)}(?:={re.escape(value)})?(?:\s|$)")
+            for word in (each for each in self.words if given.search(each.text)):
+                places[f"--{name}={value}"] = word.file, word.line
+        return places
 
 
 def read_settings(unit: Unit) -> Settings:
     # systemd does not show which words belong together, but the unit's files do.
     others = [each for each in unit.definition_files if "kubedial" not in Path(each).name]
-    entries = read_entries([*map(read_file, others)], "ExecStart")
-    command = unit.command(tuple(each.word.text for each in entries)) or Command("", ())
+    words = [each.word for each in read_entries([*map(read_file, others)], "ExecStart")]
+    command = unit.command(tuple(each.text for each in words)) or Command("", ())
     kind = get_kind(unit.name)
     settings = _read_k0s(command) if kind == "k0s" else _read_rancher(kind, command, unit)
     files = (command.program, *others, *unit.environment_files, *settings.files)
-    return settings._replace(files=files)
+    return settings._replace(files=files, words=(*settings.words, *words))
 
 
 def _read_k0s(command: Command) -> Settings:
@@ -92,7 +105,8 @@ def _read_rancher(kind: str, command: Command, unit: Unit) -> Settings:
     in_files = _merge_files(files)
 
     def values(name: str, *short: str) -> list[str]:
-        return [*in_files.get(name, ()), *_find_options(command.arguments, f"--{name}", *short)]
+        options = _find_options(command.arguments, f"--{name}", *short)
+        return [*(each.text for each in in_files.get(name, ())), *options]
 
     def last(name: str, *short: str) -> str:
         return [from_environment(name), *values(name, *short)][-1]
@@ -110,33 +124,46 @@ def _read_rancher(kind: str, command: Command, unit: Unit) -> Settings:
     if source := extra.pop("config-dir", ""):
         files += sorted(map(str, Path(source).rglob("*.conf")))
     files = [each for each in files if not Path(each).is_relative_to(own_flags["config-dir"])]
-    is_server = command.arguments[:1] == ("server",)
-    directory = unit.working_directory
-    settings = Settings(command.program, own_flags, extra, data, directory, tuple(files))
+    settings = Settings(
+        program=command.program,
+        own_flags=own_flags,
+        extra_flags=extra,
+        data_directory=data,
+        working_directory=unit.working_directory,
+        files=tuple(files),
+        is_server=command.arguments[:1] == ("server",),
+        words=tuple(in_files.get("kubelet-arg", ())),
+    )
     if kind == "k3s":
-        return settings._replace(is_server=is_server)
+        return settings
     return settings._replace(
         program=last("kubelet-path") or f"{data}/bin/kubelet",
         own_flags=_RKE2_FLAGS | own_flags,
         extra_flags={name: value for name, value in extra.items() if name not in _RKE2_LOG_FLAGS},
         log_file=extra.get("log-file", f"{data}/agent/logs/kubelet.log"),
-        is_server=is_server,
     )
 
 
-def _merge_files(paths: Sequence[str]) -> dict[str, list[str]]:
+def _merge_files(paths: Sequence[str]) -> dict[str, list[Word]]:
     """Return each key's values. A later file replaces them, unless its key ends in `+`."""
-    merged: dict[str, list[str]] = {}
+    merged: dict[str, list[Word]] = {}
     for path in paths:
-        # A file that does not parse keeps the distribution from starting, which shows by itself.
-        with contextlib.suppress(DocumentError):
-            for document in read_plain(read_file(path))[:1]:
-                for key, value in document.items() if isinstance(document, dict) else ():
-                    name, listed = key.removesuffix("+"), isinstance(value, list)
-                    earlier = merged.get(name, []) if name != key else []
-                    new = (each for each in (value if listed else [value]) if each is not None)
-                    merged[name] = [*earlier, *map(str, new)]
+        for key, values in _read_values(path).items():
+            name = key.removesuffix("+")
+            merged[name] = [*(merged.get(name, ()) if name != key else ()), *values]
     return merged
+
+
+def _read_values(path: str) -> dict[str, list[Word]]:
+    found: dict[str, list[Word]] = {}
+    # A file that does not parse keeps the distribution from starting, which shows by itself.
+    with contextlib.suppress(DocumentError):
+        for root in (each.root.value for each in read_documents(read_file(path))[:1]):
+            for key, node in root.items() if isinstance(root, dict) else ():
+                nodes = node.value if isinstance(node.value, list) else [node]
+                given = (each for each in nodes if each.value is not None)
+                found[key] = [Word(str(each.plain()), path, each.origin.line) for each in given]
+    return found
 
 
 def _find_options(arguments: Sequence[str], *names: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Reads a unit's files to tell which of them gives each of the kubelet's flags."""
 
 import functools
+from collections.abc import Mapping
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -14,10 +15,13 @@ _Files = tuple[tuple[str, tuple[int, ...]], ...]
 """Paths with their stamps, so that the files are read again only once one has changed."""
 
 
-def with_flag_lines(inputs: KubeletInputs, unit: Unit) -> KubeletInputs:
-    """Return the inputs with the file and line of each flag, as far as the unit's files have it."""
+def with_flag_lines(
+    inputs: KubeletInputs, unit: Unit, known: Mapping[str, tuple[str, int]] = {}
+) -> KubeletInputs:
+    """Return the inputs with each flag's file and line, if `known` or the unit's files have it."""
     files = map(_stamp_others, (unit.definition_files, unit.environment_files))
     lines = _read_flag_lines(inputs.layers.flags, unit.name, *files)
+    lines = tuple(map(known.get, inputs.layers.flags, lines))
     return replace(inputs, layers=replace(inputs.layers, flag_lines=lines))
 
 

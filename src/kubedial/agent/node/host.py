@@ -71,10 +71,10 @@ class Host:
 
     def refresh(self) -> None:
         """Read the node again. Raises KubedialError without a kubelet, OSError without systemd."""
-        running, on_disk, self._pid, sources = self.launcher.read()
-        self.on_disk = with_flag_lines(on_disk, self.launcher.unit)
+        running, on_disk, self._pid, sources, places = self.launcher.read()
+        self.on_disk = with_flag_lines(on_disk, self.launcher.unit, places)
         self.running = running and msgspec.structs.replace(
-            running, inputs=with_flag_lines(running.inputs, self.launcher.unit)
+            running, inputs=with_flag_lines(running.inputs, self.launcher.unit, places)
         )
         self.policy = read_policy()
         environment = self._environment.read(self._pid if self.running else 0, self.launcher.unit)

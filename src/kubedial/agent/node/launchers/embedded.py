@@ -60,7 +60,9 @@ class EmbeddedLauncher:
             running = self._last_start.add_edited_settings(running, settings)
         flags = self._last_start.predict_flags(settings)
         next_start = self._last_start.read_inputs(flags, version, settings)
-        return Reading(running, next_start, self._pid, settings.files)
+        return Reading(
+            running, next_start, self._pid, settings.files, settings.locate_extra_flags()
+        )
 
     def observe(self, config: Effective) -> KubeletUnit:
         unit, (previous_run, restarts) = self.unit, self._previous

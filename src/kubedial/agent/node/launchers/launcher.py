@@ -1,5 +1,6 @@
 """What the agent needs from whatever starts the kubelet."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from kubedial.agent.decide.observation import KubeletUnit
@@ -19,6 +20,8 @@ class Reading(NamedTuple):
     """The process that is, or is about to be, the kubelet. It is 0 if there is none."""
     sources: tuple[str, ...] = ()
     """The files from which the next start's command line is made."""
+    flag_places: Mapping[str, tuple[str, int]] = {}
+    """The file and line of each `--name=value` that the operator has given to a distribution."""
 
 
 class Launcher(Protocol):

@@ -82,7 +82,8 @@ class SupervisorLauncher:
             running = self._last_start.add_edited_settings(running, settings)
         next_start = self._read_next_start(settings, current)
         sources = (*settings.files, str(wrapper.SCRIPT), str(wrapper.GENERATED))
-        return Reading(running, next_start, self._child.pid if self._child else 0, sources)
+        pid = self._child.pid if self._child else 0
+        return Reading(running, next_start, pid, sources, settings.locate_extra_flags())
 
     def observe(self, config: Effective) -> KubeletUnit:
         unit, child, previous = self.unit, self._child, self._previous
