@@ -56,7 +56,7 @@ def test_another_order_is_no_other_node_and_no_edit():
     assert digest_other_layers(before) == digest_other_layers(after)
     assert digest_local_config(before) == digest_local_config(after)
     assert [*describe_layer_edits(running, after), *describe_pending_restart(before, after)] == []
-    assert object_to_pending_edits(running, after, {}) is None
+    assert object_to_pending_edits(running, after, {}, "") is None
     assert report(before) == report(inputs(SECOND_BOOT)) != report(inputs("--v=3"))
 
 
