@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 from kubedial.agent.node.units import wrapper
-from kubedial.sources.units import WRAPPER_NAME, Unit
+from kubedial.engine.layers import File
+from kubedial.engine.loading.commands import WRAPPER_NAME
+from kubedial.engine.loading.flags_files import read_flags
+from kubedial.sources.units import Unit
+from tests.agent.test_wrapper import DAMAGE, SHELLS
 
 UNIT = "lib/kubelet.service"
 LIB, ETC, RUN = (f"{place}/kubelet.service.d" for place in ("lib", "etc", "run"))
@@ -111,9 +115,9 @@ def lay_out(root, files):
     return [str(root / place) for place in PLACES]
 
 
-def generate(root, paths, shell="sh"):
+def generate(root, paths, shell=("sh",)):
     text = wrapper.build_generator("kubelet.service", paths).decode()
-    subprocess.run([shell, "-c", text, "name", root / "generator"], check=True)
+    subprocess.run([*shell, "-c", text, "name", root / "generator"], check=True)
     return {each.name: each.read_bytes() for each in root.glob("generator/*/*")}
 
 
@@ -134,7 +138,9 @@ def test_systemd_runs_the_units_own_command_behind_the_wrapper(tmp_path, case):
     (wrapped,) = ask_systemd(paths)
     shell, _, command = wrapped.partition(f" {WRAPPER_NAME} ")
     assert (shell.startswith("/bin/sh -c "), command) == (True, own)
-    assert generate(tmp_path, paths, "bash") == written
+    for name in filter(shutil.which, SHELLS):
+        shutil.rmtree(tmp_path / "generator")
+        assert generate(tmp_path, paths, SHELLS[name]) == written
     predicted = wrapper.run_generator("kubelet.service", paths)
     assert {predicted.name: predicted.content} == written
 
@@ -160,10 +166,27 @@ def test_prefixes_and_the_name_in_the_journal_are_kept(tmp_path):
 def test_the_first_releases_copy_of_the_command_is_overridden(tmp_path):
     files = {UNIT: PLAIN, f"{ETC}/zz-kubedial.conf": replacing("/old $KUBEDIAL_ARGS")}
     found = wrapper.run_generator("kubelet.service", lay_out(tmp_path, files))
-    assert (b" /bin/true --plain\n" in found.content, found.name > "zz-kubedial.conf") == (
-        True,
-        True,
-    )
+    assert b" /bin/true --plain\n" in found.content
+    assert found.name > "zz-kubedial.conf"
+
+
+@pytest.mark.parametrize("damage", [*DAMAGE.values(), lambda file: file.chmod(0o644)])
+def test_a_generator_that_would_fail_at_the_next_boot_is_noticed(tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(wrapper, "GENERATOR", tmp_path / "kubedial")
+    wrapper.GENERATOR.write_bytes(wrapper.build_generator("kubelet.service"))
+    wrapper.GENERATOR.chmod(0o755)
+    assert wrapper.is_generator_intact()
+    damage(wrapper.GENERATOR)
+    assert not wrapper.is_generator_intact()
+
+
+@pytest.mark.parametrize(("more", "warnings"), [("", 1), (" --config-dir /own", 0)])
+def test_flags_are_read_from_systemctl_cat_of_a_wrapped_unit(tmp_path, more, warnings):
+    own = service("Environment=ARGS=--v=2", f"ExecStart=-/bin/kubelet $ARGS{more}")
+    shown = File("unit", (own + predict(tmp_path, {UNIT: own})).encode())
+    read = read_flags([shown])
+    assert [word.text for word in read.words] == ["--v=2", *more.split()]
+    assert ["adds --config-dir" in each.message for each in read.findings] == [True] * warnings
 
 
 def test_the_units_own_command_is_read_from_behind_the_wrapper():

@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -36,7 +37,7 @@ class Launcher:
         for name in ("kubelet", "start.sh"):
             (directory / name).write_text(
                 '#!/bin/sh\nfor each; do printf "%s\\0" "$each"; done\n'
-                "cat /proc/$$/environ >environ; echo $$ >pid\n"
+                "/bin/cat /proc/$$/environ >environ; echo $$ >pid\n"
             )
             (directory / name).chmod(0o755)
         self.directory = directory
@@ -49,7 +50,8 @@ class Launcher:
     def run(self, *arguments, program="kubelet"):
         launch = wrapper.build_launch_command(self.script)
         argv = [*self.shell, "-c", launch, "name", self.directory / program, *arguments]
-        with subprocess.Popen(argv, cwd=self.directory, stdout=subprocess.PIPE) as process:
+        argv[0], path = shutil.which(argv[0]), {"PATH": "/a/unit/may/set/any"}
+        with subprocess.Popen(argv, cwd=self.directory, env=path, stdout=PIPE) as process:
             printed = process.stdout.read()
         assert (process.returncode, process.pid) == (0, int((self.directory / "pid").read_text()))
         return tuple(os.fsdecode(printed).split("\0")[:-1])
@@ -131,7 +133,7 @@ DAMAGE = {
     "empty": lambda file: file.write_bytes(b""),
     "cut short": lambda file: file.write_bytes(file.read_bytes()[:-30]),
     "zeroed": lambda file: file.write_bytes(bytes(file.stat().st_size)),
-    "edited": lambda file: file.write_bytes(file.read_bytes().replace(b"\nshift\n", b"\nexit\n")),
+    "edited": lambda file: file.write_bytes(file.read_bytes().replace(b"\nnew", b"\nexit;")),
     "a directory": lambda file: (file.unlink(), file.mkdir()),
 }
 

@@ -54,7 +54,7 @@ def run(store: Store, metrics_address: Address | None, *, repair: bool) -> None:
 
 def _await_host(store: Store, notifier: Notifier, metrics: Metrics) -> Host:
     """Return the node. One that an agent has run on may get its kubelet's unit later in a boot."""
-    logged = ""
+    logged, postponed_reload = "", PostponedReload()
     while True:
         try:
             return open_host(metrics.restarts.inc)
@@ -64,6 +64,8 @@ def _await_host(store: Store, notifier: Notifier, metrics: Metrics) -> Host:
             if error.message != logged:
                 logged = error.message
                 log.warning("waiting for the kubelet", extra={"error": logged})
+        if not store.paused:
+            postponed_reload.follow_without_kubelet()
         # What writes the unit may be ordered after the boot's target, which waits for READY.
         notifier.send(f"READY=1\nWATCHDOG=1\nSTATUS=waiting for the kubelet: {logged}")
         time.sleep(_FILE_CHECK_INTERVAL)
@@ -155,6 +157,8 @@ class _Daemon:
             if str(error) != self._problem:
                 log.warning("cannot observe the kubelet", extra={"error": str(error)})
             self._problem = str(error)
+            if not self._store.paused:
+                self._postponed_reload.follow_without_kubelet()
             return schedule.BUSY_INTERVAL
         self._problem = ""
         return seconds
@@ -174,6 +178,8 @@ class _Daemon:
         self._report(config, before, observed)
         if config and not assignment.is_frozen(config.spec, observed):
             self._postponed_reload.follow(self._host.launcher.unit, self._host.config, observed.now)
+        elif not (config or self._host.running or observed.paused):
+            self._postponed_reload.follow_without_kubelet()
         if reconciler.state.trial is None:
             self._api.publish_report(build_report(self._host))
             if before.trial:

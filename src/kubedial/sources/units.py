@@ -11,12 +11,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
+from kubedial.engine.loading.commands import WRAPPER_NAME
 from kubedial.engine.loading.env_files import parse_assignments, split_words
 from kubedial.engine.loading.unit_files import read_entries, resolve_specifiers, unescape_c
 from kubedial.sources.files import read_file
-
-WRAPPER_NAME = "kubedial-wrapper"
-"""The word that stands between kubedial's wrapper and a unit's own command."""
 
 _TIMEOUT = 10
 _PROPERTIES = (

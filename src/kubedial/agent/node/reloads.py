@@ -5,8 +5,10 @@ that stays loaded, as the kubelet's does, needs a reload to see a change to its 
 run only at a boot or a reload.
 """
 
+import contextlib
 import functools
 import logging
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -57,7 +59,7 @@ def is_generator_due(kubelet: Unit) -> bool:
 
     That is so after an install, and if the unit was rewritten before systemd first loaded it.
     """
-    if not wrapper.GENERATOR.exists():
+    if not wrapper.is_generator_intact():  # A reload would only take the wrapper away.
         return False
     if legacy_drop_in.is_loaded(kubelet) and not legacy_drop_in.FILE.exists():
         return True
@@ -88,6 +90,11 @@ class PostponedReload:
             elif obstacle != self._obstacle:
                 log.info("the wrapper waits for a reload of systemd", extra={"reason": obstacle})
             self._obstacle = obstacle
+
+    def follow_without_kubelet(self) -> None:
+        """An outdated copy of the unit's command may be the very reason why no kubelet runs."""
+        with contextlib.suppress(OSError):
+            self.follow(find_kubelet_unit(), None, time.monotonic())
 
 
 def has_unread_change(unit: Unit, file: Path) -> bool:

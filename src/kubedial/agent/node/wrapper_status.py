@@ -28,8 +28,8 @@ def _explain_inactive(unit: Unit, config: Effective) -> str:
         return ""
     if reason := explain_unwrappable(unit):
         return reason
-    if not (wrapper.GENERATOR.exists() and wrapper.is_intact()):
-        file = wrapper.SCRIPT if wrapper.GENERATOR.exists() else wrapper.GENERATOR
+    if not (wrapper.is_generator_intact() and wrapper.is_intact()):
+        file = wrapper.SCRIPT if wrapper.is_generator_intact() else wrapper.GENERATOR
         return f"{file} is missing or damaged. On the node, run: kubedial agent install"
     if obstacle := _describe_obstacle(config):
         return f"kubedial's wrapper waits for the next boot or reload of systemd: {obstacle}"

@@ -1,4 +1,4 @@
-"""Restarts the kubelet for an install or an uninstall: checked first, and undone if it fails."""
+"""Restarts the kubelet for an uninstall: checked first, and undone if it fails."""
 
 import contextlib
 import time

@@ -34,7 +34,7 @@ def is_loaded(unit: Unit) -> bool:
 
 def is_up_to_date(unit: Unit) -> bool:
     written = all(atomic_files.read(path) == content for path, content in _build_files(unit))
-    return written and not legacy_drop_in.FILE.exists()
+    return written and wrapper.is_generator_intact() and not legacy_drop_in.FILE.exists()
 
 
 def has_own_config_dir(unit: Unit) -> bool:
@@ -70,7 +70,7 @@ def add(host: Host, say: Say) -> None:
     if host.on_disk.layers.drop_ins is None:
         atomic_files.make_directory(_DIRECTORY)
     for path, content in _build_files(unit):
-        atomic_files.ensure(path, content, 0o755 if path == GENERATOR else 0o644)
+        atomic_files.write(path, content, 0o755 if path == GENERATOR else 0o644)
     _remove_with_directory(legacy_drop_in.FILE)
     if reloads.is_generator_due(find_kubelet_unit()) and reloads.reload_if_safe(host.config):
         return

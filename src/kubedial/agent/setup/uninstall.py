@@ -115,6 +115,9 @@ def _return_to_local(host: Host, say: Say, *, force: bool) -> None:
         return
     active = (parse_drop_in(ours) or LOCAL).values
     node, change = NodeInspector(host).view(), gate.ProposedChange(active=active, wanted={})
+    if not (node.current.layers.drop_ins or node.next_start.layers.drop_ins):
+        host.put("")  # No kubelet has read it or would, as when the wrapper is damaged.
+        return
     set_aside = gate.predict(node, change).checkpoints
     if observed.kubelet.phase == "stopped":
         host.put("")

@@ -10,6 +10,9 @@ from kubedial.engine.loading.env_files import Word, locate_words, split_command
 from kubedial.engine.loading.flags import split_flags
 from kubedial.engine.schema import flag_releases
 
+WRAPPER_NAME = "kubedial-wrapper"
+"""The word that stands between kubedial's wrapper and a unit's own command."""
+
 # The kubelet is the word before the line's first flag. So the API server's line is not taken for
 # it, and nor is that of grep.
 _COMMAND = re.compile(

@@ -11,7 +11,7 @@ from kubedial.engine.documents import DocumentError, read_text
 from kubedial.engine.findings import Finding, Origin
 from kubedial.engine.layers import File
 from kubedial.engine.loading import unit_files
-from kubedial.engine.loading.commands import find_arguments, read_command
+from kubedial.engine.loading.commands import WRAPPER_NAME, find_arguments, read_command
 from kubedial.engine.loading.env_files import (
     Variable,
     Word,
@@ -20,7 +20,7 @@ from kubedial.engine.loading.env_files import (
     split_command,
 )
 from kubedial.engine.loading.flag_edits import flag_path
-from kubedial.engine.loading.flags import FLAGS_INCOMPLETE, split_flags
+from kubedial.engine.loading.flags import FLAGS_INCOMPLETE, flag_value, split_flags
 from kubedial.engine.loading.unit_files import Line
 from kubedial.engine.schema import RELEASES, schema_for
 
@@ -67,8 +67,13 @@ def read_flags(files: Sequence[File]) -> FlagsRead:
     listed = [*map(_to_unit_syntax, listed)]
     words = [*literal, *_expand(listed, variables)]
     if commands := unit_files.find_setting(units, "ExecStart"):
-        words = [*_expand(_read_exec_start(commands), variables), *words]
-        findings += _find_unused(holders, commands[0])
+        own_commands = [*map(_without_wrapper, commands)]
+        words = [*_expand(_read_exec_start(own_commands), variables), *words]
+        findings += _find_unused(holders, own_commands[0])
+        if own_commands != commands and not flag_value([w.text for w in words], "config-dir"):
+            message = "kubedial's wrapper adds --config-dir to this command while it has drop-ins"
+            fix = "If the node has any, name their directory with --config-dir."
+            findings.append(Finding.warning(FLAGS_INCOMPLETE, message, fix, commands[0].origin))
     elif words or holders:
         used = {name for word in listed for name in unit_files.list_variables(word)}
         unused = {name: each.words for name, each in holders.items() if name not in used}
@@ -86,6 +91,12 @@ def _read_flags_text(file: File) -> str:
     if re.match(rb"[\w/.-]*kubelet\0", file.content):  # /proc/PID/cmdline is read as ps shows it.
         file = File(file.path, b"1 " + file.content.replace(b"\0", b" "))
     return re.sub("\r\n?", "\n", read_text(file))
+
+
+def _without_wrapper(command: Line) -> Line:
+    """Return the unit's own command, which kubedial's generator repeats after `sh -c SCRIPT`."""
+    is_wrapped = len(command.entries) > 4 and command.entries[3].written == WRAPPER_NAME
+    return command._replace(entries=command.entries[4:]) if is_wrapped else command
 
 
 def _read_exec_start(commands: list[Line]) -> list[Word]:

@@ -16,9 +16,10 @@ from typing import NamedTuple
 from kubedial.agent.node.units.templates import NOTICE
 from kubedial.agent.storage import atomic_files
 from kubedial.engine.change.dropin import DEFAULT_DIRECTORY
+from kubedial.engine.loading.commands import WRAPPER_NAME
 from kubedial.engine.loading.flag_edits import DROP_IN_NAME, edit_flags
 from kubedial.engine.loading.flags import flag_value, list_flag_names
-from kubedial.sources.units import WRAPPER_NAME, Unit
+from kubedial.sources.units import Unit
 
 SCRIPT = Path("/etc/systemd/kubedial-wrapper.sh")
 GENERATOR = Path("/etc/systemd/system-generators/kubedial")
@@ -38,6 +39,7 @@ UNIT_PATHS = (
 
 _VARIABLE_PREFIX = "KUBEDIAL_ARGUMENT_"
 _GENERATOR_TIMEOUT = 10
+_INTERPRETER = b"#!/bin/sh\n"
 
 
 class Generated(NamedTuple):
@@ -69,8 +71,9 @@ def build_launch_command(script: Path = SCRIPT) -> str:
     """Return the shell command that runs "$@", edited by the script if that is intact.
 
     It stands in single quotes in ExecStart=, and has nothing that systemd would expand there.
+    `command -p` finds a program whatever PATH the unit sets.
     """
-    is_intact = f'(read -r mark sum && [ "$(sha256sum)" = "$sum" ]) <{script}'
+    is_intact = f'(read -r mark sum && [ "$(command -p sha256sum)" = "$sum" ]) <{script}'
     return f'{is_intact} && command . {script}; exec "$@"'
 
 
@@ -81,7 +84,7 @@ def build_generator(unit: str, unit_paths: Sequence[str] = UNIT_PATHS) -> bytes:
         "launch": build_launch_command(),
         "wrapper_name": WRAPPER_NAME,
     }
-    return b"#!/bin/sh\n" + _build_shell_script(values, "generator.sh")
+    return _INTERPRETER + _add_checksum(_build_shell_script(values, "generator.sh"))
 
 
 def _build_shell_script(values: Mapping[str, str], logic: str) -> bytes:
@@ -93,15 +96,23 @@ def _add_checksum(body: bytes) -> bytes:
     return f"# {hashlib.sha256(body).hexdigest()}  -\n".encode() + body
 
 
-def is_intact() -> bool:
-    """Return True if the unit's shell would run the script, whichever release has written it."""
-    content = atomic_files.read(SCRIPT) or b""
+def _has_checksum(content: bytes) -> bool:
     return content == _add_checksum(content.partition(b"\n")[2])
 
 
+def is_intact() -> bool:
+    """Return True if the unit's shell would run the script, whichever release has written it."""
+    return _has_checksum(atomic_files.read(SCRIPT) or b"")
+
+
+def is_generator_intact() -> bool:
+    content = (atomic_files.read(GENERATOR) or b"").removeprefix(_INTERPRETER)
+    return _has_checksum(content) and os.access(GENERATOR, os.X_OK)
+
+
 def is_active(unit: Unit) -> bool:
-    """Return True if the unit's next start goes through the wrapper."""
-    return unit.is_wrapped and is_intact()
+    """Return True if the unit's next start goes through the wrapper, even if it follows a boot."""
+    return unit.is_wrapped and is_intact() and is_generator_intact()
 
 
 def run_generator(unit: str, unit_paths: Sequence[str] = UNIT_PATHS) -> Generated:

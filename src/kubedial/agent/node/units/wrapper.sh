@@ -42,7 +42,8 @@ find_config_dir() {
 }
 
 has_drop_ins() {
-    [ -e "$1/$drop_in_name" ] || [ -n "$(find "$1" -name '*.conf' ! -type d 2>/dev/null)" ]
+    [ -e "$1/$drop_in_name" ] ||
+        [ -n "$(command -p find "$1" -name '*.conf' ! -type d 2>/dev/null)" ]
 }
 
 # Adds the names of the edited flags to `dropped`, and the flags to set to `added`, one a line.
