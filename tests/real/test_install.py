@@ -38,6 +38,7 @@ def cluster():
         set_command(own, "/usr/bin/kubelet")
         rpm.run("sed", "-i", "s,/etc/default/,/etc/sysconfig/,", KUBEADM_UNIT)
         rpm.write("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=98\n")
+        product.allow(rpm, "--lock-file")
         for node in cluster.nodes:
             node.run(*RELOAD_AND_RESTART)
         cluster.run_pods(per_node=1)
@@ -206,6 +207,7 @@ def test_no_reload_is_made_while_a_container_could_lose_its_gpu(cluster):
     assert appearance(cluster, node) == cluster.first["rpm"]
 
 
+@pytest.mark.extended
 @pytest.mark.usefixtures("without_agents")
 def test_the_first_releases_copy_works_until_a_reload_and_then_hides_no_edit(cluster):
     node, directory = cluster.node("rpm"), "/etc/kubernetes/kubelet.conf.d"
@@ -329,18 +331,25 @@ def test_the_owners_later_edits_take_effect(cluster):
     rpm.run(*RELOAD_AND_RESTART)
 
     # systemd forgets a stopped unit that no target wants, and reads its files anew with no reload.
-    own.run("sh", "-c", "systemctl stop kubedial-agent; systemctl disable --now kubelet")
+    target = "/run/systemd/system/multi-user.target"
+    own.write(target, "[Unit]\nWants=systemd-journald.service containerd.service\n")
+    own.run("sh", "-c", "systemctl daemon-reload; systemctl stop kubedial-agent kubelet")
     set_command(own, "/usr/bin/kubelet")
-    own.run("sh", "-c", "rm -r /opt/new; systemctl start kubelet kubedial-agent")
-    assert cluster.configz("own-dir")["maxPods"] == 150
+    # As after a boot, the agent has no record of an earlier kubelet.
+    own.run("sh", "-c", "rm -r /opt/new /run/kubedial; systemctl start kubelet kubedial-agent")
+    assert cluster.configz("own-dir", timeout=90)["maxPods"] == 150
     assert product.read_kubelet_command(own)[0] == "/usr/bin/kubelet"
-    own.run("systemctl", "enable", "kubelet")
+    own.run("sh", "-c", f"rm {target}; systemctl daemon-reload")
 
 
 @pytest.mark.usefixtures("with_a_profile")
-def test_the_kubelet_starts_with_its_own_command_if_the_wrapper_is_damaged(cluster):
+def test_the_kubelet_starts_with_its_own_command_if_wrapper_or_generator_is_damaged(cluster):
+    own, rpm = cluster.nodes
+    own.run("truncate", "--size=-200", WRAPPER)
+    rpm.run("truncate", "--size=-200", GENERATOR)
+    wait_for(lambda: "maxPods" in str(status(cluster, "rpm").drift), "a warning before any boot")
     for node in cluster.nodes:
-        node.run("sh", "-c", f"truncate --size=-200 {WRAPPER}; systemctl restart kubelet")
+        node.run(*RELOAD_AND_RESTART)
     for node in cluster.nodes:
         assert cluster.configz(node.name) == cluster.first[node.name][0]
         wait_for(lambda n=node: status(cluster, n.name).unapplied, "the agent to say so")
@@ -350,7 +359,10 @@ def test_the_kubelet_starts_with_its_own_command_if_the_wrapper_is_damaged(clust
         wait_for(lambda n=node: not status(cluster, n.name).unapplied, "the agent to see it")
 
 
-@pytest.mark.parametrize("victims", [("crd", "--all"), ("namespace", "kubedial-system")])
+@pytest.mark.parametrize(
+    "victims",
+    [("crd", "--all"), pytest.param(("namespace", "kubedial-system"), marks=pytest.mark.extended)],
+)
 @pytest.mark.usefixtures("with_a_profile")
 def test_deleting_our_objects_by_accident_restarts_no_kubelet(cluster, victims):
     before = runs(cluster)

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.real
 
 CONFIG = "/var/lib/kubelet/config.yaml"
 OWN = {"maxPods": 77, "kubeReserved": {"cpu": "100m"}, "podPidsLimit": 4096}
+FLAGS = {"remove": ["pod-infra-container-image"], "set": {"housekeeping-interval": "15s"}}
 
 
 @shared_fixture
@@ -107,6 +108,8 @@ def check_that_adopted_settings_outlive_an_upgrade(cluster):
     adopted = kubedial(cluster, "import", "--node=special")
     assert yaml.safe_load(adopted)["spec"]["config"] == OWN
     kubedial(cluster, "apply", "--yes", "-f", "-", input=adopted)
+    flags = product.profile("flags", None, nodeSelector=None, nodeNames=["special"], flags=FLAGS)
+    kubedial(cluster, "apply", "--yes", "-f", "-", input=flags)
     assert upgrade_issues(cluster, "--node=special", "--strict") == []
 
     node.run("kubeadm", "upgrade", "node", "--ignore-preflight-errors=all")
@@ -116,6 +119,10 @@ def check_that_adopted_settings_outlive_an_upgrade(cluster):
     version = ("get", "node", "special", "--output=jsonpath={.status.nodeInfo.kubeletVersion}")
     wait_for(lambda: cluster.kubectl(*version).startswith("v1.34"), "the new kubelet")
     assert own_values(cluster) == OWN
+    assert "--pod-infra-container-image" in node.read("/var/lib/kubelet/kubeadm-flags.env")
+    command = " ".join(product.read_kubelet_command(node))
+    assert "--pod-infra-container-image" not in command
+    assert "--housekeeping-interval=15s" in command
 
 
 def check_that_the_node_is_exported_as_kubeadm_would_write_it(cluster):

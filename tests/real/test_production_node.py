@@ -38,6 +38,8 @@ FATAL = {
     "kubeReservedCgroup": "/missing.slice",
 }
 
+FLAGS = {"remove": ["pod-infra-container-image"], "set": {"housekeeping-interval": "15s"}}
+
 THIS_BOOT = "/run/this-boot"
 UNITS = "/etc/systemd/system"
 
@@ -67,8 +69,11 @@ class ProductionNode(Bench):
         def assigned():
             found = self.client.get(NODE_CONFIGS, "n1")
             revisions = found.spec.assignment.revisions if found.spec.assignment else ()
-            return [json.loads(each.content) for each in revisions] == [config] and found
+            return [json.loads(each.content) for each in revisions] == [content] and found
 
+        flags = spec.get("flags", {})
+        edits = dict.fromkeys(flags.get("remove", ())) | flags.get("set", {})
+        content = config | {f"--{name}": value for name, value in edits.items()}
         self.cluster.kubectl("apply", "-f-", input=product.profile("test", config, **spec))
         self._generation = wait_for(assigned, "the assignment", TIMEOUT).metadata.generation
 
@@ -97,6 +102,11 @@ class ProductionNode(Bench):
     def configz(self):
         return self.cluster.configz("n1", TIMEOUT)
 
+    def command(self):
+        """The kubelet's command line, once it answers."""
+        self.configz()
+        return product.read_kubelet_command(self.node)
+
     def now(self):
         return self.node.run("date", "+@%s").stdout.strip()
 
@@ -112,7 +122,7 @@ class ProductionNode(Bench):
         stall = f"test ! -e {THIS_BOOT} || {{ touch /run/stalled; exec sleep 1d; }}"
         self.node.run("touch", THIS_BOOT)
         product.add_start_hook(self.node, f"maxPods: {max_pods}", stall)
-        self.apply(FATAL | {"maxPods": max_pods}, acknowledge=["cgroup-missing"])
+        self.apply(FATAL | {"maxPods": max_pods}, flags=FLAGS, acknowledge=["cgroup-missing"])
         wait_for(lambda: "stalled" in self.node.run("ls", "/run").stdout, "the restart", TIMEOUT)
 
     @contextlib.contextmanager
@@ -273,14 +283,14 @@ def test_a_harmful_change_is_rolled_back_and_costs_no_pod(bench, config, reason,
 
 
 def test_a_fatal_change_is_undone_after_a_power_cut_without_the_api_server(bench, good):
-    before = bench.configz()
+    before = bench.configz(), bench.command()
     bench.begin_fatal_change(max_pods=123)
     with bench.after_a_power_cut_with_no_link():
         wait_for(lambda: "state=RolledBack" in bench.agent_log(), "the undo", TIMEOUT)
     status = bench.reach("RolledBack", "KubeletCrashed")
     assert status.active == status.last_known_good == good
     assert is_intact(status)
-    assert bench.configz() == before
+    assert (bench.configz(), bench.command()) == before
 
 
 @pytest.fixture
@@ -298,13 +308,14 @@ def test_systemd_alone_undoes_a_fatal_change_after_a_power_cut_at_the_start_limi
     def state_of(unit):
         return bench.node.run("systemctl", "show", "-P", "ActiveState", unit).stdout.strip()
 
-    before = bench.configz()
+    before, command = bench.configz(), bench.command()
     bench.begin_fatal_change(max_pods=124)
     with bench.after_a_power_cut_with_no_link():
         wait_for(lambda: state_of("kubelet") == "failed", "systemd to give up", TIMEOUT)
         bench.node.run("touch", "/run/hurry")
         wait_for(lambda: state_of("kubedial-fallback") == "inactive", "the undo", TIMEOUT)
     assert (bench.configz(), state_of("kubedial-agent")) == (before, "inactive")
+    assert bench.command() == command
     bench.node.run("sh", "-c", f"touch {THIS_BOOT}; systemctl start kubedial-agent")
     assert bench.reach("Inconclusive", "AgentDown").active == good
 
@@ -322,18 +333,22 @@ def test_a_good_change_outlasts_power_cuts_in_its_trial_and_straight_after_it(be
     bench.node.sync()
 
     config |= {"maxPods": 150}
-    bench.apply(config, soak="10m")
+    own = bench.command()
+    bench.apply(config, flags=FLAGS, soak="10m")
     tried = bench.soaking().active
     with bench.after_a_power_cut_with_no_link():
         status = bench.local_status()
         assert (status.state, status.active) == ("Trial", tried)
         assert is_intact(status)
 
-    bench.apply(config, soak="0s")
+    bench.apply(config, flags=FLAGS, soak="0s")
     bench.reach("Promoted")
     with bench.after_a_power_cut_with_no_link():
         status = bench.local_status()
         assert (status.state, status.active, status.last_known_good) == ("Promoted", tried, tried)
         assert is_intact(status)
     assert bench.configz()["maxPods"] == 150
+    (removed,) = {*own} - {*bench.command()}
+    assert removed.startswith("--pod-infra-container-image=")
+    assert "--housekeeping-interval=15s" in bench.command()
     assert "state=Trial" not in bench.agent_log()

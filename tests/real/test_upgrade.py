@@ -44,6 +44,17 @@ GOOD = {
 }
 FATAL = GOOD | {"maxPods": 123}
 
+# That release copied KUBELET_CONFIG_ARGS on kubeadm's unit, and ExecStart= on any other.
+DROP_INS = "/etc/systemd/system/kubelet.service.d"
+CONFIG = "--config=/var/lib/kubelet/config.yaml"
+OWN_COMMAND = f"ExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS {CONFIG}"
+LATER_FLAG = "--housekeeping-interval=11s"
+LATER_EDITS = {
+    "trial-at-once": f'Environment="KUBELET_CONFIG_ARGS={CONFIG} {LATER_FLAG}"',
+    "failed-at-once": f"{OWN_COMMAND} {LATER_FLAG}",
+}
+RELOAD_AND_RESTART = "systemctl daemon-reload; systemctl restart kubelet"
+
 
 @pytest.fixture
 def first_release():
@@ -77,6 +88,7 @@ def test_an_upgrade_in_a_trial_and_after_a_rollback_disturbs_nothing(first_relea
 
         upgrade.check_that_the_trials_finish(before)
         upgrade.check_that_a_failed_change_waits_for_a_retry(before)
+        upgrade.check_that_no_copy_hides_a_later_edit()
         upgrade.check_that_uninstalling_leaves_no_trace()
 
 
@@ -84,9 +96,11 @@ class Upgrade:
     def __init__(self, cluster):
         self.cluster, self.client = cluster, product.connect(cluster)
         self.nodes = cluster.add_nodes(*INSTALL_OPTIONS)
+        for node in map(cluster.node, FAILED):
+            node.write(f"{DROP_INS}/20-own.conf", f"[Service]\n{OWN_COMMAND}\n")
+            product.add_start_hook(node, "maxPods: 123", "test -e /run/repaired")
+            node.run("systemctl", "restart", "kubelet")
         cluster.run_pods(per_node=1)
-        for name in FAILED:
-            product.add_start_hook(cluster.node(name), "maxPods: 123", "test -e /run/repaired")
         self.first_containers = product.list_containers(cluster)
         self.first_appearance = self.appearance()
 
@@ -195,6 +209,8 @@ class Upgrade:
             self.wait_for_node(name, lambda node: node.spec.assignment.soak == "2h", "to answer")
 
     def replace_the_agents(self):
+        for name in FAILED:
+            assert CONFIG in self.cluster.node(name).read(f"{DROP_INS}/zz-kubedial.conf")
         self.install_agents(bundle.build().files)
         for name in INSTALL_OPTIONS:
             # The first release does not report this field.
@@ -219,6 +235,18 @@ class Upgrade:
         self.cluster.node(name).run("touch", "/run/repaired")
         self.cluster.run("kubedial", "rollout", "retry", name, timeout=180)
         assert self.cluster.configz(name)["maxPods"] == 123
+
+    def check_that_no_copy_hides_a_later_edit(self):
+        for node in self.nodes:
+            assert "zz-kubedial.conf" not in node.run("ls", DROP_INS, check=False).stdout
+        for name, edit in LATER_EDITS.items():
+            node, before = self.cluster.node(name), self.cluster.configz(name)
+            node.write(f"{DROP_INS}/30-later.conf", f"[Service]\n{edit}\n")
+            node.run("sh", "-c", RELOAD_AND_RESTART)
+            assert self.cluster.configz(name) == before
+            assert LATER_FLAG in product.read_kubelet_command(node)
+            node.run("sh", "-c", f"rm {DROP_INS}/30-later.conf; {RELOAD_AND_RESTART}")
+            assert self.cluster.configz(name) == before
 
     def check_that_uninstalling_leaves_no_trace(self):
         self.cluster.run("kubedial", "uninstall", "--yes", timeout=300)

@@ -32,7 +32,7 @@ ENFORCED = GOOD | {
 def shared():
     with single_node("wayback-test") as bench:
         give_the_fallback_a_clock(bench.node)
-        product.allow(bench.node, *ENFORCED)
+        product.allow(bench.node, *ENFORCED, "--lock-file")
         yield bench
 
 
@@ -104,16 +104,18 @@ def unlimited(bench):
     return limits(node)
 
 
-def test_a_change_that_stops_kubelet_and_agent_is_undone_even_at_the_start_limit(bench):
+def test_a_flag_that_stops_the_kubelet_is_undone_with_no_agent_even_at_the_start_limit(bench):
     node, good = bench.node, bench.status.active
+    command = product.read_kubelet_command(node)
     agent_log = ("journalctl", "-u", "kubedial-agent")
     edits = node.run(*agent_log).stdout.count("DropInEdited")
-    product.add_start_hook(node, "maxPods: 123", "systemctl stop kubedial-agent; exit 1")
+    product.add_start_hook(node, "maxPods: 123", "systemctl stop kubedial-agent")
     with kubelet_unit(node, START_LIMIT):
-        bench.assign({"maxPods": 123})
+        bench.assign({"maxPods": 123, "--lock-file": "/proc/none/lock"})
         wait_for(lambda: state_of(node, "kubelet") == "failed", "systemd to give up")
+        assert "unable to acquire file lock" in node.run("journalctl", "-t", "kubelet").stdout
         await_the_fallback(node)
-    assert bench.configz()["maxPods"] == 150
+    assert (bench.configz()["maxPods"], product.read_kubelet_command(node)) == (150, command)
     with bench.untouched():
         node.run("systemctl", "start", "kubedial-agent")
         assert bench.reach("Inconclusive", "AgentDown").active == good
