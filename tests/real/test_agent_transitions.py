@@ -119,6 +119,7 @@ def test_a_late_crash_is_undone_with_the_kubelets_own_words(bench):
         ({"kubeReserved": {"memory": "100Ti"}}, "capacity-exceeded"),
         ({"reservedSystemCPUs": "4000"}, "cpus-offline"),
         ({"tlsCertFile": "/no.crt", "tlsPrivateKeyFile": "/no.key"}, "file-missing"),
+        ({"tlsCertFile": "/etc/hosts", "tlsPrivateKeyFile": "/etc/hosts"}, "certificate-invalid"),
         ({"readOnlyPort": 4040}, "port-in-use"),
         ({"cgroupDriver": "systemd"}, "cgroup-driver-mismatch"),
         ({"clusterDomain": "other.local"}, "not-for-live-nodes"),

@@ -30,9 +30,7 @@ from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
 from kubedial.engine.validation import validate, validate_loaded
 from kubedial.errors import KubedialError, UsageError
 
-_PROVIDER_KIND = re.compile(
-    rb"""(?im)(?:^(?:\xef\xbb\xbf)?|")kind"?\s*:\s*["']?CredentialProviderConfig"""
-)
+_PROVIDER_KIND = re.compile(rb"""(?im)(?:^|[\r"\xbf])kind"?\s*:\s*["']?CredentialProviderConfig""")
 
 
 @click.command("validate", cls=InputCommand)
