@@ -12,7 +12,7 @@ from kubedial.fleet.model.revisions import build_revision
 from kubedial.fleet.model.validation import check_releases, find_rejections
 from kubedial.fleet.views.node_forecast import Forecaster, Outcome
 from kubedial.fleet.views.plan_preview import preview
-from tests.engine.test_review import FACTS, LATEST, layers
+from tests.engine.test_review import FACTS, LATEST, layers, pod
 from tests.fleet.simulation import World
 
 REMOVE = {"remove": ["max-pods"]}
@@ -146,3 +146,15 @@ def test_the_plan_tells_nodes_apart_by_their_flags():
     assert [(each.flag, each.before, each.after) for each in removal] == [
         ("--max-pods", "58", None)
     ]
+
+
+def test_the_plan_shows_what_a_removal_uncovers_and_the_pods_that_it_would_cost():
+    reported = ReportedLayers.of(layers("maxPods: 1", flags=["--max-pods=58"]))
+    report = Report(kubelet_version="v1.34.0", layers=reported, facts=FACTS)
+    world = World(1)
+    world.apply("p", flags=REMOVE)
+    fleet, pods = world.fleet(), [pod(name, nodeName="n1") for name in "ab"]
+    (planned,) = preview(fleet, [fleet.profiles["p"]], Forecaster({"n1": report}, pods))
+    (group,) = planned.groups
+    assert [(each.field, each.before, each.after) for each in group.changes] == [("maxPods", 58, 1)]
+    assert (group.outcome, group.remarks[0].rule, len(group.pods)) == (Outcome.HELD, "pod-slots", 1)

@@ -155,7 +155,7 @@ def test_an_import_changes_nothing_whichever_of_its_profiles_a_node_gets_first(s
         assert {f"--{name}" for name in left} <= named
 
 
-@pytest.mark.parametrize("seed", range(8, 10))
+@pytest.mark.parametrize("seed", range(9, 11))
 def test_importing_one_node_changes_nothing_and_importing_it_again_loses_nothing(seed):
     subject = build_fleet(seed)[0]
     proposals = import_nodes.import_node("p", subject, None).proposals
