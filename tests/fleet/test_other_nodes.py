@@ -2,9 +2,12 @@
 
 from datetime import timedelta
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
+from kubedial.api.install.installer import installer_spec
+from kubedial.api.meta import LabelSelector
 from kubedial.api.nodeconfig import NodeConfigStatus
 from kubedial.api.report import Report, ReportedLayers
 from kubedial.engine.change.launcher_info import LauncherInfo
@@ -77,8 +80,8 @@ def test_a_remedy_has_the_commands_of_the_nodes_launcher():
     assert "`tail -n 200 '/data dir/kubelet.log'` and `journalctl -u rke2-agent " in found.fix
 
 
-def add_closed_node(world, image, label=""):
-    world.add_node("closed", {label: "true"} if label else {}, OLD, alive=False)
+def add_closed_node(world, image, label="", value="true"):
+    world.add_node("closed", {label: value} if label else {}, OLD, alive=False)
     world.patch_node("closed", {"status": {"nodeInfo": {"osImage": image}}})
     world.configs["closed"] = replace(world.configs["closed"], status=NodeConfigStatus())
 
@@ -109,6 +112,32 @@ def test_nothing_waits_for_a_node_that_cannot_have_an_agent(image, label, form):
     (found,) = (each for each in diagnose(fleet, "p", []) if each.nodes == ("closed",))
     assert (found.cause, found.fix.endswith(command)) == ("AgentUnsupported", True)
     assert f"--format {form}" in build_node_row(fleet.nodes["closed"], fleet).error.message
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "is_closed"),
+    [
+        ("eks.amazonaws.com/compute-type", "fargate", True),
+        ("eks.amazonaws.com/compute-type", "hybrid", False),
+        ("eks.amazonaws.com/compute-type", "auto", True),
+        ("type", "virtual-kubelet", True),
+        ("type", "worker", False),
+        ("kubernetes.io/os", "windows", True),
+        ("kubernetes.io/os", "linux", False),
+    ],
+)
+def test_a_node_that_is_closed_by_a_labels_value_gets_no_installer_and_no_wait(
+    label, value, is_closed
+):
+    world = World(2)
+    add_closed_node(world, "Amazon Linux 2", label, value)
+    world.apply(pods=200)
+    assert (world.run().conditions() == {"Ready"}) == is_closed
+    assert "export" not in world.ready().message
+
+    affinity = installer_spec("image", (), {})["template"]["spec"]["affinity"]["nodeAffinity"]
+    (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    assert msgspec.convert(term, LabelSelector).matches({label: value}) != is_closed
 
 
 def test_a_revision_that_could_reach_only_such_nodes_is_not_completed():

@@ -1,6 +1,6 @@
 """The platforms on which no agent can live. The installer and the controller share this table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from kubedial.api.core import Node
@@ -11,12 +11,13 @@ AGENT_UNSUPPORTED = "AgentUnsupported"
 class ClosedPlatform(NamedTuple):
     name: str
     reason: str
-    export: str
-    """The options with which `kubedial export` writes what the platform takes instead."""
+    export: str = ""
+    """The options with which `kubedial export` writes what the platform takes instead, if any."""
     images: tuple[str, ...] = ()
     """How PRETTY_NAME in its os-release starts. A Node has the same text as its `osImage`."""
     label: str = ""
-    """A label that only its Nodes have."""
+    """A label that only its Nodes have, or only with `label_value` if that is given."""
+    label_value: str = ""
     path: str = ""
     """A path that only its hosts have."""
 
@@ -24,11 +25,29 @@ class ClosedPlatform(NamedTuple):
     def problem(self) -> str:
         return f"the agent cannot run on {self.name}, because {self.reason}"
 
+    def is_labelled(self, labels: Mapping[str, str]) -> bool:
+        return self.label in labels and self.label_value in ("", labels[self.label])
+
     def advise(self, profile: str = "FILE") -> str:
+        if not self.export:
+            return "Run the pods that need these settings on other nodes"
         return f"Use {self.name}'s own settings: kubedial export {profile} {self.export}"
 
 
+_EKS_COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
+
 CLOSED_PLATFORMS = (
+    ClosedPlatform("Windows", "it has no systemd", label="kubernetes.io/os", label_value="windows"),
+    ClosedPlatform(
+        "Fargate", "it runs no DaemonSet", label=_EKS_COMPUTE_TYPE, label_value="fargate"
+    ),
+    # It runs Bottlerocket, but takes none of its settings. So it has to come first.
+    ClosedPlatform(
+        "EKS Auto Mode", "AWS owns its nodes", label=_EKS_COMPUTE_TYPE, label_value="auto"
+    ),
+    ClosedPlatform(
+        "a virtual node", "it has no real kubelet", label="type", label_value="virtual-kubelet"
+    ),
     ClosedPlatform(
         "Bottlerocket",
         "its root is read-only, and it writes the kubelet's files itself",
@@ -67,7 +86,8 @@ CLOSED_PLATFORMS = (
 
 
 def find_for_node(node: Node) -> ClosedPlatform | None:
-    return _find(node.status.node_info.os_image, lambda each: each.label in node.metadata.labels)
+    labels = node.metadata.labels
+    return _find(node.status.node_info.os_image, lambda each: each.is_labelled(labels))
 
 
 def find_for_host(pretty_name: str, exists: Callable[[str], bool]) -> ClosedPlatform | None:

@@ -35,10 +35,9 @@ def installer_spec(image: str, options: Sequence[str], labels: dict[str, str]) -
         "resources": {"requests": {"memory": "16Mi"}, "limits": {"memory": "32Mi"}},
         "securityContext": restrict_to_user(_IDLE_USER) | RESTRICTED_CONTAINER,
     }
-    not_excluded = {"key": AGENT_LABEL, "operator": "NotIn", "values": ["false"]}
     # Where no label gives such a platform away, the init container finds it and does nothing.
-    closed = ({"key": e.label, "operator": "DoesNotExist"} for e in CLOSED_PLATFORMS if e.label)
-    wanted = {"matchExpressions": [not_excluded, *closed]}
+    closed = (_exclude(each.label, each.label_value) for each in CLOSED_PLATFORMS if each.label)
+    wanted = {"matchExpressions": [_exclude(AGENT_LABEL, "false"), *closed]}
     # It has no priority class, so that it never takes another pod's place on a full node.
     pod = {
         "automountServiceAccountToken": False,
@@ -59,3 +58,10 @@ def installer_spec(image: str, options: Sequence[str], labels: dict[str, str]) -
         "updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}},
         "template": {"metadata": {"labels": labels}, "spec": pod},
     }
+
+
+def _exclude(label: str, value: str) -> dict[str, Any]:
+    """Return a requirement that a node lacks the label, or else only this value of it."""
+    if value:
+        return {"key": label, "operator": "NotIn", "values": [value]}
+    return {"key": label, "operator": "DoesNotExist"}
