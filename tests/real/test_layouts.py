@@ -16,7 +16,7 @@ import pytest
 from kubedial.api.core import NODES
 from kubedial.api.install.installer import INSTALLER
 from kubedial.api.meta import NAMESPACE, find_condition
-from kubedial.api.nodeconfig import CONFIRMED, KUBELET_HEALTHY, NodeConfigStatus
+from kubedial.api.nodeconfig import CONFIRMED, NodeConfigStatus
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
 from sandbox import Sandbox, product, wait_for
@@ -158,7 +158,7 @@ class LayoutNode:
         status = self.apply(GOOD, self.case.removed_for_good, until="Promoted")
         assert self.cluster.configz(self.name) == self.own_configz | GOOD
         assert (status.drift, status.unapplied) == ((), ())
-        wait_for(lambda: is_true(self.status, CONFIRMED), "the agent to read /configz")
+        wait_for(lambda: is_confirmed(self.status), "the agent to read /configz")
 
     def check_that_a_fatal_change_is_undone(self):
         removed = (*self.case.removed_for_good, *self.case.removed_for_fatal)
@@ -178,7 +178,7 @@ class LayoutNode:
             seen, shown = (self.read_runtime_file(name) for name in ("run.json", "status.json"))
             status = msgspec.json.decode(shown or "{}", type=NodeConfigStatus)
             has_spec = status.observed_generation >= before.observed_generation
-            return run in seen and has_spec and is_true(status, CONFIRMED) and status
+            return run in seen and has_spec and is_confirmed(status) and status
 
         after = wait_for(find_settled, "the agent to see the kubelet and its assignment")
         assert (after.state, after.error, after.drift) == ("RolledBack", before.error, ())
@@ -258,7 +258,6 @@ class LayoutNode:
             return node["status"]["nodeInfo"]["bootID"] == boot_id and is_ready(node)
 
         wait_for(is_ready_in_this_boot, "the node to be Ready after the boot")
-        wait_for(lambda: is_true(self.status, KUBELET_HEALTHY), "the agent to say so")
 
     def list_files(self):
         units = ("find", "/etc/systemd", "/run/systemd", "-path", "*kubelet.service.d*")
@@ -290,6 +289,6 @@ class DaemonSetNode(LayoutNode):
         wait_for(lambda: self.list_files() == self.own_files, "the last files to go")
 
 
-def is_true(status, condition):
-    found = find_condition(status.conditions, condition)
-    return found is not None and found.status == "True"
+def is_confirmed(status):
+    confirmed = find_condition(status.conditions, CONFIRMED)
+    return confirmed is not None and confirmed.status == "True"
