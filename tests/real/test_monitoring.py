@@ -181,11 +181,11 @@ def test_someone_elses_edit_is_reported_and_left_alone(cluster):
 
 @pytest.mark.usefixtures("promoted")
 def test_a_flag_that_awaits_a_restart_clears_with_it(cluster):
-    node, place = cluster.node("n1"), "the kubelet's command line"
+    node, place = cluster.node("n1"), "/etc/default/kubelet"
     node.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--registry-burst=33\n")
     edited = ("LayerEdited", "--registry-burst", place)
     status = drift_becomes(cluster, edited, ("RestartPending", "registryBurst", place))
-    assert status.drift[0].message == "the next restart changes registryBurst from 10 to 33"
+    assert status.drift[0].message.endswith(f"changes registryBurst from 10 to 33 ({place}:1)")
     node.run("systemctl", "restart", "kubelet")
     drift_becomes(cluster)
 
