@@ -209,6 +209,8 @@ STAYING = [
     (kubelet("a", "--housekeeping-interval=1s"), flag_moves.NO_FIELD),
     (kubelet("a", "--tls-cert-file=/a"), flag_moves.OWN_VALUE),
     (kubelet("a", "--cluster-dns=10.0.0.1 --node-ip=10.0.0.1"), flag_moves.OWN_VALUE),
+    (kubelet("a", "--container-runtime-endpoint=unix:///run/a.sock"), flag_moves.FOLLOWS_RUNTIME),
+    (kubelet("a", "--cgroup-driver=systemd"), flag_moves.FOLLOWS_RUNTIME),
     (kubelet("a", "--register-with-taints=k=v:NoSchedule"), flag_moves.AT_REGISTRATION),
     (kubelet("a", "--manifest-url=http://x/?token=REDACTED"), flag_moves.SECRET),
     (kubelet("a", "--pod-manifest-path=/pods"), flag_moves.POLICY),

@@ -24,6 +24,7 @@ from kubedial.fleet.model.reported_config import NodeKubelet
 FIXED = "no profile may change a node's identity, its credentials or where its files are"
 NO_FIELD = "no field does the same. To change such a flag, set it under spec.flags.set"
 OWN_VALUE = "the value belongs to one node"
+FOLLOWS_RUNTIME = "the value has to follow the node's container runtime"
 AT_REGISTRATION = "a node registers before it gets any profile"
 SECRET = "a profile must hold no secret"
 INVALID = "no profile may have that value"
@@ -32,6 +33,7 @@ NO_SAME_EFFECT = "the field would not have the same effect"
 HIDES_A_VALUE = "without the flag, a value in another profile or a later drop-in would take effect"
 
 _OF_ONE_NODE = IDENTITY_FIELDS | {"tlsCertFile", "tlsPrivateKeyFile"}
+_OF_RUNTIME = ("containerRuntimeEndpoint", "imageServiceEndpoint", "cgroupDriver")
 _OF_REGISTRATION = ("registerNode", "registerWithTaints")
 
 
@@ -100,6 +102,8 @@ class FlagMover:
             return NO_FIELD
         if field[0] in _OF_ONE_NODE or self._names_the_node(name):
             return OWN_VALUE
+        if field[0] in _OF_RUNTIME:
+            return FOLLOWS_RUNTIME
         if field[0] in _OF_REGISTRATION:
             return AT_REGISTRATION
         config = self.build_move(name)
