@@ -243,8 +243,8 @@ REASONS: dict[str, NodeReason] = {
         timeout=45,  # The packaged unit waits 10 s before it restarts.
     ),
     "KubeletStarting": _symptom(
-        "systemd does not start the kubelet.",
-        "Find what it waits for with `systemctl list-jobs` on the node.",
+        "systemd, or the distribution, does not start the kubelet.",
+        f"Find what it waits for with `systemctl list-jobs`, or with {JOURNAL}.",
         timeout=120,  # systemd gives a kubelet that hangs 90 s to stop.
     ),
     "LeaseNotRenewed": _symptom(
