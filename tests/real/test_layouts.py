@@ -19,6 +19,7 @@ from kubedial.api.meta import NAMESPACE, find_condition
 from kubedial.api.nodeconfig import CONFIRMED, NodeConfigStatus
 from kubedial.api.profile import PROFILES
 from kubedial.api.report import NODE_REPORTS
+from kubedial.engine.change.dropin import DEFAULT_DIRECTORY
 from sandbox import Sandbox, product, wait_for
 from sandbox.control_plane import is_ready
 from sandbox.layouts.frame import BOOT_DELAY
@@ -47,6 +48,11 @@ class Case(NamedTuple):
     """The flags that would override GOOD, and those that would override only FATAL."""
     written_at_boot: tuple[str, ...] = ()
     """These are removed while the power is off, so that the agent starts without them."""
+    unit: str = "kubelet"
+    has_supervisor: bool = False
+    """The kubelet is a child of the unit's process, which starts it again."""
+    stays_until_restart: str = ""
+    """An empty directory that an uninstall has to leave for as long as the unit runs."""
 
 
 CASES = {
@@ -63,11 +69,25 @@ CASES = {
         removed_for_good=("max-pods",),
         written_at_boot=("etc/systemd/system/kubelet.service", "etc/default/kubelet"),
     ),
+    "k0s": Case(
+        masked=({"podsPerCore": 80}, "--pods-per-core (/etc/systemd/system/k0sworker.service:3)"),
+        unit="k0sworker",
+        has_supervisor=True,
+        stays_until_restart=DEFAULT_DIRECTORY,
+    ),
+    "k3s": Case(
+        masked=({"podsPerCore": 80}, "--pods-per-core (/etc/rancher/k3s/config.yaml:1)"), unit="k3s"
+    ),
     "kind": Case(),
     "kops": Case(),
     "kubespray": Case(
         masked=(GOOD, "--max-pods (/etc/kubernetes/kubelet.env.d/site.env:1)"),
         removed_for_good=("max-pods",),
+    ),
+    "rke2": Case(
+        masked=({"podsPerCore": 80}, "--pods-per-core (/etc/rancher/rke2/config.yaml:1)"),
+        unit="rke2-agent",
+        has_supervisor=True,
     ),
 }
 
@@ -191,6 +211,8 @@ class LayoutNode:
 
     def check_that_an_uninstall_leaves_no_trace(self):
         self.uninstall()
+        if directory := self.case.stays_until_restart:  # The uninstall prints this command.
+            self.node.run("sh", "-c", f"systemctl restart {self.case.unit} && rmdir {directory}")
         assert self.cluster.configz(self.name) == self.own_configz
         assert self.list_files() == self.own_files
 
@@ -260,11 +282,19 @@ class LayoutNode:
         wait_for(is_ready_in_this_boot, "the node to be Ready after the boot")
 
     def list_files(self):
-        units = ("find", "/etc/systemd", "/run/systemd", "-path", "*kubelet.service.d*")
-        return product.find_traces(self.node), sorted(self.node.run(*units).stdout.split())
+        units = ("find", "/etc/systemd", "/run/systemd", "-path", f"*{self.case.unit}.service.d*")
+        traces = {*product.find_traces(self.node)} - {self.case.stays_until_restart}
+        return traces, sorted(self.node.run(*units).stdout.split())
 
     def read_kubelet_run(self):
-        return product.read_kubelet_run(self.node).strip()
+        """Return how the agent's name for this run of the kubelet begins."""
+        if self.case.has_supervisor:
+            return self.node.run("pidof", "kubelet").stdout.strip() + "@"
+        return self.read_unit_run()
+
+    def read_unit_run(self):
+        show = ("systemctl", "show", "--value", "--property=InvocationID", self.case.unit)
+        return self.node.run(*show).stdout.strip()
 
     def read_containers(self):
         return product.list_containers(self.cluster)[f"web-{self.name}-0"]
