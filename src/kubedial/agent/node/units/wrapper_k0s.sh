@@ -15,7 +15,7 @@ for word; do
 done
 
 case " $extra" in *[[:space:]]--config[-_]dir=*) return ;; esac
-[ -n "$(find "$default_directory" -name '*.conf' ! -type d 2>/dev/null)" ] || return 0
+[ -n "$(command -p find "$default_directory" -name '*.conf' ! -type d 2>/dev/null)" ] || return 0
 
 # sh has only one list, so each word moves from its front to its end. Ours goes before a `--`.
 ours="--kubelet-extra-args=${extra:+$extra }--config-dir=$default_directory"
