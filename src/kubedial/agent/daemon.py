@@ -65,7 +65,7 @@ def _await_host(store: Store, notifier: Notifier, metrics: Metrics) -> Host:
                 logged = error.message
                 log.warning("waiting for the kubelet", extra={"error": logged})
         if not store.paused:
-            postponed_reload.follow_without_kubelet()
+            postponed_reload.follow_without_kubelet(None)
         # What writes the unit may be ordered after the boot's target, which waits for READY.
         notifier.send(f"READY=1\nWATCHDOG=1\nSTATUS=waiting for the kubelet: {logged}")
         time.sleep(_FILE_CHECK_INTERVAL)
@@ -157,11 +157,15 @@ class _Daemon:
             if str(error) != self._problem:
                 log.warning("cannot observe the kubelet", extra={"error": str(error)})
             self._problem = str(error)
-            if not self._store.paused:
-                self._postponed_reload.follow_without_kubelet()
+            self._reload_without_kubelet()
             return schedule.BUSY_INTERVAL
         self._problem = ""
         return seconds
+
+    def _reload_without_kubelet(self) -> None:
+        config = self._api.config
+        if not (self._store.paused or (config and config.spec.frozen)):
+            self._postponed_reload.follow_without_kubelet(self._host.config)
 
     def _reconcile(self) -> float:
         self._api.check_credentials()
@@ -178,8 +182,8 @@ class _Daemon:
         self._report(config, before, observed)
         if config and not assignment.is_frozen(config.spec, observed):
             self._postponed_reload.follow(self._host.launcher.unit, self._host.config, observed.now)
-        elif not (config or self._host.running or observed.paused):
-            self._postponed_reload.follow_without_kubelet()
+        elif not (config or self._host.running):
+            self._reload_without_kubelet()
         if reconciler.state.trial is None:
             self._api.publish_report(build_report(self._host))
             if before.trial:

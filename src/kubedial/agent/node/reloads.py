@@ -91,10 +91,10 @@ class PostponedReload:
                 log.info("the wrapper waits for a reload of systemd", extra={"reason": obstacle})
             self._obstacle = obstacle
 
-    def follow_without_kubelet(self) -> None:
+    def follow_without_kubelet(self, last_config: Effective | None) -> None:
         """An outdated copy of the unit's command may be the very reason why no kubelet runs."""
         with contextlib.suppress(OSError):
-            self.follow(find_kubelet_unit(), None, time.monotonic())
+            self.follow(find_kubelet_unit(), last_config, time.monotonic())
 
 
 def has_unread_change(unit: Unit, file: Path) -> bool:
