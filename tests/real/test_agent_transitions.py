@@ -194,7 +194,7 @@ def test_a_report_keeps_the_kubelets_verdict_on_an_encoding(bench, encoding, sta
 
     def reported():
         layers = bench.client.find(NODE_REPORTS, "n1").status.layers.layers()
-        return layers.drop_ins.files and layers
+        return [file.path for file in layers.drop_ins.files] == [path] and layers
 
     bench.node.run("sh", "-c", f"base64 -d > {path}", input=base64.b64encode(content).decode())
     try:
