@@ -287,6 +287,16 @@ def test_a_reboot_does_not_hide_that_a_pod_was_crashing_before(node, crashes, ex
     assert verdict(node) == expected
 
 
+@pytest.mark.parametrize(
+    ("restarts", "expected"), [(4, "Promoted"), (1, ("Inconclusive", "PodsFailing"))]
+)
+def test_a_young_pod_with_no_last_state_is_judged_by_its_restarts(node, restarts, expected):
+    pod = node.add_pod("api-0", "ReplicaSet/api", age=120, restarts=restarts)
+    begin(node)
+    pod.exit().exit()
+    assert verdict(node) == expected
+
+
 def test_a_new_pod_that_is_rejected_for_its_sysctls_undoes_a_change_to_them(node):
     node.policy = Policy(allow=("allowedUnsafeSysctls",))
     begin(node, {"allowedUnsafeSysctls": ["net.core.somaxconn"]})

@@ -166,10 +166,9 @@ def _cannot_start(container: ContainerStatus) -> bool:
 
 def _keeps_crashing(container: ContainerStatus, pod: Pod, now: datetime) -> bool:
     last = container.last_state.terminated
-    if not (last and last.finished_at):
-        return False
-    if last.reason in _ENDED_BY_A_REBOOT:
-        # That hides when it crashed before. For an older pod, its rate of restarts tells.
+    if not (last and last.finished_at) or last.reason in _ENDED_BY_A_REBOOT:
+        # The time of its last crash is lost after a reboot, and once the kubelet has removed the
+        # dead container. For an older pod, its rate of restarts tells.
         return container.restart_count > 1 and _age(pod, now) < 2 * WINDOW
     uptime = (now - last.finished_at).total_seconds()
     first_life = (last.finished_at - (pod.metadata.creation_timestamp or now)).total_seconds()
