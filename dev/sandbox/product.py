@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -49,16 +49,20 @@ def install_crds(cluster: Sandbox, command: Argument = "kubedial") -> None:
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
 
-def start_controller(cluster: Sandbox, command: Argument = "kubedial") -> Daemon:
+def start_controller(
+    cluster: Sandbox, command: Argument = "kubedial", options: Sequence[str] = ()
+) -> Daemon:
     """Start a controller with no more rights than the manifests give it."""
     write_kubeconfig(cluster, NAMESPACE, CONTROLLER)
-    return restart_controller(cluster, command)
+    return restart_controller(cluster, command, options)
 
 
-def restart_controller(cluster: Sandbox, command: Argument = "kubedial") -> Daemon:
+def restart_controller(
+    cluster: Sandbox, command: Argument = "kubedial", options: Sequence[str] = ()
+) -> Daemon:
     """Start a controller after the last one has ended. This needs no API server."""
     kubeconfig = cluster.directory / f"{CONTROLLER}.conf"
-    return cluster.spawn("kubedial", command, "controller", f"--kubeconfig={kubeconfig}")
+    return cluster.spawn("kubedial", command, "controller", f"--kubeconfig={kubeconfig}", *options)
 
 
 def load_image(cluster: Sandbox, nodes: Iterable[Node] | None = None, variant: str = "") -> str:

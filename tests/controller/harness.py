@@ -37,18 +37,18 @@ def manifest(name: str, pods: int | None = None, **spec: Any) -> dict[str, Any]:
 class Installation:
     """kubedial in a sandbox, with the controller running as its ServiceAccount."""
 
-    def __init__(self, cluster: Sandbox) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Sandbox, *options: str) -> None:
+        self.cluster, self.options = cluster, options
         self.client = Client.connect(str(cluster.kubeconfig))
         product.install_crds(cluster)
-        self.controller = product.start_controller(cluster)
+        self.controller = product.start_controller(cluster, options=options)
         self.controller_kubeconfig = cluster.directory / "kubedial-controller.conf"
 
     @contextlib.contextmanager
     def controller_stopped(self) -> Iterator[None]:
         self.controller.terminate()
         yield
-        self.controller = product.start_controller(self.cluster)
+        self.controller = product.start_controller(self.cluster, options=self.options)
 
     def kubedial(self, *args: object, stdin: str = "") -> Result:
         return self.cluster.run("kubedial", *map(str, args), input=stdin, check=False)

@@ -23,12 +23,14 @@ from kubedial.api.nodeconfig import (
     TrialStatus,
 )
 from kubedial.api.profile import FINALIZER, KubeletProfile, ProfileStatus
+from kubedial.api.queries import Answer, Query
 from kubedial.engine.change.launcher_info import LauncherInfo
 from kubedial.fleet.model.evictions import DrainCheck, Hazard
 from kubedial.fleet.model.nodes import Fleet, build_fleet_node, duration
 from kubedial.fleet.model.revisions import find_current_revision
 from kubedial.fleet.rollout.drains import DrainOrder
 from kubedial.fleet.rollout.planner import Plan, plan
+from tests.fleet.monitoring import Monitoring
 
 BAD = 666
 """As maxPods, it fails its trial on every simulated node."""
@@ -186,6 +188,11 @@ class World:
         self.order: list[str] = []
         """The nodes, in the order in which they began trials."""
         self._draining: dict[str, DrainOrder] = {}
+        self.monitoring = Monitoring()
+        self.answers: dict[Query, Answer] = {}
+        """What the controller remembers of them. A restart of it empties this."""
+        self._next_queries: list[datetime] = []
+        self.status_writes = 0
         for number in range(1, nodes + 1):
             self.add_node(f"n{number}", labels, age=timedelta(days=30))
 
@@ -268,6 +275,7 @@ class World:
                 for name, order in self._draining.items()
             },
             pod_counts=self._counts,
+            answers=self.answers,
             **self.settings,
         )
 
@@ -288,13 +296,26 @@ class World:
             self.history[revision.profile, revision.revision] = revision
         for name, status in landed(decided.statuses.items()):
             self.profiles[name] = replace(self.profiles[name], status=status)
+            self.status_writes += 1
         for name, wanted in landed(decided.finalizers.items()):
             self._edit_metadata(name, finalizers=(FINALIZER,) * wanted)
         looked = self._draining != decided.drains or bool(decided.pods_to_count)
         self._counts |= {name: self.busy.get(name, 0) for name in decided.pods_to_count}
         self._draining = decided.drains
         parts = (decided.specs, decided.node_patches, decided.revisions, decided.finalizers)
-        return sum(map(len, parts)) + len(decided.statuses) + looked
+        return sum(map(len, parts)) + len(decided.statuses) + looked + self._ask(decided)
+
+    def _ask(self, decided: Plan) -> int:
+        """Returns how many of the checks' queries were due."""
+        self.answers = {q: a for q, a in self.answers.items() if q in decided.queries}
+        due = [
+            query
+            for query, interval in decided.queries.items()
+            if query not in self.answers or self.answers[query].asked_at + interval <= self.now
+        ]
+        self.answers |= {query: self.monitoring.ask(query, self.now) for query in due}
+        self._next_queries = [a.asked_at + decided.queries[q] for q, a in self.answers.items()]
+        return len(due)
 
     def answer(self, name: str) -> bool:
         """Returns whether the status changed."""
@@ -304,6 +325,7 @@ class World:
         trials = len(agent.tried)
         if (status := agent.answer(config, self.now)) != config.status:
             self.configs[name] = replace(stamped(config, self.now), status=status)
+        self.monitoring.observe(name, agent.values, self.now)
         self.order += [name] * (len(agent.tried) - trials)
         self.peak = max(self.peak, len(self.on_trial))
         return self.configs[name] != config
@@ -322,7 +344,9 @@ class World:
         for _ in range(400):
             self.settle()
             trials = [a.trial.ends_at for a in self.agents.values() if a.trial and a.alive]
-            times = [time for time in (*trials, plan(self.fleet()).wake_at) if time]
+            times = [
+                time for time in (*trials, *self._next_queries, plan(self.fleet()).wake_at) if time
+            ]
             self.now = min((time for time in times if self.now < time < end), default=end)
             if self.now == end:
                 break

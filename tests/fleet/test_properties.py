@@ -10,6 +10,7 @@ from kubedial.api.profile import APPROVE, PAUSE, RESTART, RETRY, UNDO
 from kubedial.fleet.model.revisions import build_revision
 from kubedial.fleet.model.selection import resolve_limit
 from kubedial.fleet.rollout.planner import plan
+from tests.fleet.monitoring import CHECK, HARMFUL
 from tests.fleet.simulation import BAD, World
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
@@ -146,8 +147,10 @@ def test_no_untried_revision_gets_past_the_canaries(seed: int) -> None:
 def test_whatever_has_happened_it_converges_and_then_writes_nothing(seed: int) -> None:
     rng = random.Random(seed)
     world = random_world(rng)
+    checks = [CHECK | {"delay": "8s", "failAfter": "8s"}] * (seed % 2 == 0)
     for _ in range(150):
-        random_operator(world, rng, maxUnavailable=rng.choice([1, 3, "50%"]), drain={})
+        budget = rng.choice([1, 3, "50%"])
+        random_operator(world, rng, maxUnavailable=budget, drain={}, checks=checks)
         random_fault(world, rng)
         tick(world, rng)
         world.now += timedelta(seconds=70 * (rng.random() < 0.05))
@@ -178,4 +181,56 @@ def test_whatever_has_happened_it_converges_and_then_writes_nothing(seed: int) -
         assert list(world.agents[name].good) == list(world.agents[name].active) == expected
         assert not node.spec.unschedulable
         assert not node.metadata.annotations
+    assert world.carry_out(plan(world.fleet())) == 0
+
+
+def random_outage(world: World, rng: random.Random) -> None:
+    dice = rng.random()
+    if dice < 0.04:
+        world.monitoring.up = not world.monitoring.up
+    elif dice < 0.10:
+        world.answers = {}  # The controller has restarted.
+
+
+def checked_world(rng: random.Random) -> tuple[World, dict]:
+    world = random_world(rng)
+    world.apply("a", 100, rollout={"soak": "0s"})
+    world.run(600).monitoring.lag = timedelta(seconds=rng.choice([0, 6]))
+    check = CHECK | {"delay": "8s", "failAfter": "4s"}
+    check |= rng.choice([{}, {"compare": "Difference"}])
+    soak, budget = rng.choice(["0s", "4s", "20s"]), rng.choice([1, 3, "100%"])
+    return world, {"soak": soak, "maxUnavailable": budget, "checks": [check]}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_harm_to_the_application_never_gets_past_the_canary(seed: int) -> None:
+    rng = random.Random(seed)
+    world, rollout = checked_world(rng)
+    world.agents["n0"].indifferent = False
+    world.monitoring.immune = {name for name, agent in world.agents.items() if agent.indifferent}
+    before, harmful = len(world.order), world.apply("a", HARMFUL, rollout=rollout)
+    for _ in range(150):
+        random_outage(world, rng)
+        tick(world, rng)
+        assert harmful not in [each.revision for each in world.status("a").completed]
+    world.monitoring.up = True
+    assert world.run(600).status("a").failure.cause.reason == "CheckFailed"
+    assert len(set(world.order[before:])) == 1
+    assert world.running(100) == list(world.nodes)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_outage_of_monitoring_fails_a_change_or_starts_a_node(seed: int) -> None:
+    rng = random.Random(seed)
+    world, rollout = checked_world(rng)
+    world.apply("a", 101, rollout=rollout)
+    for _ in range(150):
+        random_outage(world, rng)
+        if any(answer.problem for answer in world.answers.values()):
+            steps = (spec.steps[-1] for spec in plan(world.fleet()).specs.values() if spec.steps)
+            assert not [step for step in steps if not step.outcome and step.role == "Batch"]
+        tick(world, rng)
+        assert world.status("a").failure is None
+    world.monitoring.up = True
+    assert world.run(3600).ready("a").reason == "Promoted"
     assert world.carry_out(plan(world.fleet())) == 0

@@ -10,13 +10,13 @@ from kubedial.api.meta import find_condition
 from sandbox import Sandbox, product, wait_for
 from sandbox.packages import prometheus_binaries
 from sandbox.processes import run
+from sandbox.prometheus import Prometheus
 from tests.real.sharing import shared_fixture
 
 pytestmark = pytest.mark.real
 
 ALERTS = Path(__file__).parents[2] / "deploy/alerts.yaml"
 CONFIG_FILE = "/var/lib/kubelet/config.yaml"
-PROMETHEUS = "127.0.0.1:9090"
 
 
 @shared_fixture
@@ -26,19 +26,8 @@ def cluster():
         product.install_crds(cluster)
         product.start_controller(cluster)
         product.install_agent(cluster, node, "--metrics-address=:10261", "--log-format=json")
-        targets = [{"targets": [f"{node.address}:10261", "127.0.0.1:10262"]}]
-        config = {
-            "global": {"scrape_interval": "500ms", "evaluation_interval": "1s"},
-            "rule_files": [str(ALERTS)],
-            "scrape_configs": [{"job_name": "kubedial", "static_configs": targets}],
-        }
-        (cluster.directory / "prometheus.yaml").write_text(json.dumps(config))
-        cluster.spawn(
-            "prometheus",
-            prometheus_binaries() / "prometheus",
-            f"--config.file={cluster.directory}/prometheus.yaml",
-            f"--storage.tsdb.path={cluster.directory}/tsdb",
-            f"--web.listen-address={PROMETHEUS}",
+        Prometheus(cluster).start(
+            {"kubedial": [f"{node.address}:10261", "127.0.0.1:10262"]}, [ALERTS]
         )
         yield cluster
 
@@ -49,14 +38,8 @@ def promoted(cluster):
         assert apply(cluster, 150) == 0
 
 
-def series(cluster, query):
-    argv = ("query", "instant", "-o", "json", f"http://{PROMETHEUS}", query)
-    done = cluster.run(prometheus_binaries() / "promtool", *argv, check=False)
-    return json.loads(done.stdout) if done.returncode == 0 else []
-
-
 def scraped(cluster, query):
-    return wait_for(lambda: series(cluster, query), query)
+    return wait_for(lambda: Prometheus(cluster).query(query), query)
 
 
 def apply(cluster, max_pods):
@@ -93,6 +76,7 @@ def check_the_gauges_through_a_rollout_and_a_rollback(cluster):
         "kubedial_node_apply_duration_seconds_count == 1",
         'kubedial_profile_progress_ratio{profile="dense"} == 1',
         'kubedial_profile_nodes{profile="dense",state="updated"} == 1',
+        'kubedial_node_revision{node="n1",profile="dense"} == 1',
         'count(kubedial_profile_nodes{profile="dense"}) == 6',
         'kubedial_controller_api_request_duration_seconds_count{method="PATCH",result="OK"} > 0',
         "kubedial_controller_reconcile_duration_seconds_count > 0",

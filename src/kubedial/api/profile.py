@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from kubedial.api import meta
+from kubedial.api.checks import Checks, ChecksStatus
 from kubedial.api.meta import Conditions, Duration, Message, Model, Name, Object, Resource, Word
 from kubedial.api.nodeconfig import AutoReserve, ConfigMapKey, FieldName, RuleIds
 
@@ -19,6 +20,8 @@ PAUSE = f"{meta.GROUP}/pause"
 """Set it to a profile's revision to pause the rollout, so that no further node starts."""
 APPROVE = f"{meta.GROUP}/approve"
 """Set it to a profile's revision to let the rollout continue after the canaries."""
+OVERRIDE_CHECKS = f"{meta.GROUP}/override-checks"
+"""Set it to REVISION/NAME,NAME on a profile to let that revision go on without these checks."""
 UNDO = f"{meta.GROUP}/undo"
 """Set it to a profile's revision to return the nodes to the completed revision before that one."""
 RETRY = f"{meta.GROUP}/retry"
@@ -109,6 +112,9 @@ class Rollout(Model, frozen=True, kw_only=True):
     """Drain the nodes on which a change needs it, instead of holding them. `{}` turns this on."""
     windows: Annotated[tuple[Window, ...], Meta(max_length=32)] = ()
     """A node starts a change only within one of these windows. By default, at any time."""
+    checks: Checks = ()
+    """Checks on your own metrics. A new revision starts, goes on and completes only while they
+    pass, and fails if one keeps failing."""
 
 
 class ConfigMapRef(Model, frozen=True, kw_only=True):
@@ -187,6 +193,18 @@ class Reason(StrEnum):
     """Reconciling: The canaries have passed, and the other nodes are following."""
     AWAITING_APPROVAL = "AwaitingApproval"
     """Reconciling: The canaries have passed, and the rollout waits for approval."""
+    AWAITING_CHECKS = "AwaitingChecks"
+    """Reconciling: No node is changing, and the checks have yet to pass for the latest ones."""
+    CHECK_FAILING = "CheckFailing"
+    """Reconciling: A check fails. If that lasts, the rollout fails."""
+    CHECK_ALREADY_FAILING = "CheckAlreadyFailing"
+    """Reconciling: A check fails, and did so before the change. After ten minutes, the profile is
+    also Stalled."""
+    CHECK_UNKNOWN = "CheckUnknown"
+    """Reconciling: A check gets no answer, no data or NaN. After ten minutes, the profile is also
+    Stalled."""
+    CHECK_UNUSABLE = "CheckUnusable"
+    """Stalled: The controller has no Prometheus to ask, or a check's query is refused."""
     PAUSED = "Paused"
     """Reconciling: Someone has paused the rollout."""
     FROZEN = "Frozen"
@@ -205,7 +223,7 @@ class Reason(StrEnum):
     """Reconciling: Nodes are returning to the last completed revision. After a failure, the
     profile is also Stalled."""
     FAILED = "Failed"
-    """Stalled: A node refused the revision or rolled it back."""
+    """Stalled: A node refused the revision or rolled it back, or a check kept failing."""
     INCONCLUSIVE = "Inconclusive"
     """Stalled: A node undid the change, but could not tell whether the change was at fault."""
     LOST = "Lost"
@@ -270,7 +288,7 @@ class RolloutFailure(Model, frozen=True, kw_only=True):
     rollout: Word
     """The rollout that failed."""
     cause: Problem
-    """What the nodes reported."""
+    """What the nodes or a check reported."""
 
 
 class ProfileStatus(Model, frozen=True, kw_only=True):
@@ -278,8 +296,7 @@ class ProfileStatus(Model, frozen=True, kw_only=True):
     observed_generation: int = -1
     """The generation of the spec that this status describes."""
     observed_requests: Word = ""
-    """A digest of the pause, approve, undo, retry and restart annotations that the controller
-    saw."""
+    """A digest of the annotations of `kubedial rollout` that the controller saw."""
     revision: Word = ""
     """The revision of the spec that this status describes."""
     completed: Annotated[tuple[Completion, ...], Meta(max_length=MAX_COMPLETED)] = ()
@@ -293,6 +310,8 @@ class ProfileStatus(Model, frozen=True, kw_only=True):
     """The nodes that need attention, grouped by cause, worst first."""
     failure: RolloutFailure | None = None
     """What stopped this revision. It is kept even if the nodes that failed are deleted."""
+    checks: ChecksStatus | None = None
+    """What the checks on metrics say about this revision."""
     conditions: Conditions = ()
     """Ready: Every selected node has promoted this generation. Stalled: The rollout cannot finish
     unless someone acts. Reconciling: The rollout is under way. Conflicted: Another profile of the

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -140,6 +141,8 @@ def _has_form(value: Any, form: types.Type) -> bool:
             return value in values
         case types.IntType(ge=low, le=high):
             return type(value) is int and _is_within(value, low, high)
+        case types.FloatType():
+            return type(value) in (int, float) and abs(value) <= sys.float_info.max
         case types.StrType(min_length=low, max_length=high, pattern=pattern):
             fits = isinstance(value, str) and _is_within(len(value), low, high)
             return fits and (pattern is None or bool(re.fullmatch(pattern, value)))
@@ -159,6 +162,8 @@ def _describe(form: types.Type) -> str:
             return f"one of {', '.join(map(str, values))}"
         case types.IntType(ge=low, le=high):
             return f"a whole number from {low} to {high}" if high else "a whole number"
+        case types.FloatType():
+            return "a number without quotes or a unit, such as 0.05"
         case types.StrType(max_length=high):
             return f"quoted text of at most {high} characters" if high else "quoted text"
     return "true or false"

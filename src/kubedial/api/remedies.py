@@ -4,6 +4,7 @@
 The remedies for a node's reasons are in `reasons.py`.
 """
 
+from kubedial.api.checks import CheckReason
 from kubedial.api.nodeconfig import DriftKind, NodeState
 from kubedial.api.profile import Reason
 from kubedial.api.reasons import JOURNAL, RETRY
@@ -40,6 +41,11 @@ PROFILE_REMEDIES = {
     Reason.PROGRESSING: _WAIT,
     Reason.AWAITING_APPROVAL: "Check the applications on the canaries, then run "
     "`kubedial rollout approve {profile}`.",
+    Reason.AWAITING_CHECKS: _WAIT,
+    Reason.CHECK_FAILING: f"Look at the application. {_UNDO}",
+    Reason.CHECK_ALREADY_FAILING: _ASK_DOCTOR,
+    Reason.CHECK_UNKNOWN: _ASK_DOCTOR,
+    Reason.CHECK_UNUSABLE: "Start the controller with --prometheus-url, or correct the query.",
     Reason.PAUSED: "Run `kubedial rollout resume {profile}`.",
     Reason.FROZEN: "Run `kubedial rollout thaw --all`.",
     Reason.OUTSIDE_WINDOW: "Wait for the next window, or change spec.rollout.windows.",
@@ -59,6 +65,20 @@ PROFILE_REMEDIES = {
     "`kubedial plan -f FILE` shows whether that ends the conflict.",
     Reason.CONTROLLER_ERROR: "Report the bug, and attach the controller's log.",
     Reason.UNDONE: f"Correct or delete the profile, or try this revision again with {RETRY}.",
+}
+
+OVERRIDE_CHECK = "To go on without it, run `kubedial rollout approve {profile} --check {check}`."
+CHECK_REMEDIES: dict[str, str] = {
+    CheckReason.UNHEALTHY: "If that lasts, the rollout fails.",
+    CheckReason.ALREADY_UNHEALTHY: "It failed before the change, so nothing is blamed. The rollout "
+    "waits until it passes.",
+    CheckReason.NO_SERVER: "Pass --prometheus-url to `kubedial manifests` and apply them again, "
+    "or pass it to `kubedial controller`.",
+    CheckReason.NO_ANSWER: "The rollout waits, and undoes nothing.",
+    CheckReason.QUERY_REFUSED: "Correct the query. That makes no new revision.",
+    CheckReason.NO_DATA: "The rollout waits for data. Check the query's labels, or set "
+    "`onEmpty: Pass` if no data is good news.",
+    CheckReason.NOT_A_NUMBER: "The rollout waits for a number. The query may divide 0 by 0.",
 }
 
 DRIFT_REMEDIES = {

@@ -11,6 +11,7 @@ from kubedial.errors import UsageError
 
 if TYPE_CHECKING:
     from kubedial.kube.client import Client
+    from kubedial.prometheus import Prometheus
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
@@ -123,6 +124,42 @@ def connect(timeout: float = 30) -> "Client":
         raise UsageError("a name to impersonate has a control character", "Remove that character.")
     user = replace(config.user, impersonate=name, as_groups=groups)
     return Client(Transport(replace(config, user=user)), timeout)
+
+
+def prometheus(command: CommandT) -> CommandT:
+    """Add the options that `find_prometheus` reads."""
+    for name, metavar, text in (
+        ("headers-file", "FILE", "Headers to send to it, one `Name: value` on each line."),
+        ("ca-file", "FILE", "The authorities to trust for it, in place of the system's."),
+        ("token-file", "FILE", "A bearer token for it. The file is read for each query."),
+        ("url", "URL", "The Prometheus that answers the profiles' checks."),
+    ):
+        command = click.option(
+            f"--prometheus-{name}",
+            metavar=metavar,
+            help=text,
+            envvar=f"KUBEDIAL_PROMETHEUS_{name.upper().replace('-', '_')}",
+            show_envvar=True,
+            expose_value=False,
+            callback=_store,
+        )(command)
+    return command
+
+
+def find_prometheus() -> "Prometheus | None":
+    """Return the server that the options name, if they name one."""
+    from kubedial.prometheus import Prometheus, check_url
+
+    given = click.get_current_context().meta
+    token, ca, headers = (
+        given.get(f"--prometheus-{each}-file") for each in ("token", "ca", "headers")
+    )
+    if url := given.get("--prometheus-url"):
+        check_url(url)
+        return Prometheus(url, token, ca, headers)
+    if token or ca or headers:
+        raise UsageError("a file for Prometheus is given, but no address", "Add --prometheus-url.")
+    return None
 
 
 def is_release_given() -> bool:

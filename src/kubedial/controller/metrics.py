@@ -1,4 +1,4 @@
-"""The controller's metrics. No label names a node. docs/metrics.md lists them."""
+"""The controller's metrics. docs/metrics.md lists them."""
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from kubedial.api.meta import find_condition
 from kubedial.api.nodeconfig import NodeState
 from kubedial.api.profile import KubeletProfile
+from kubedial.api.running import History
 from kubedial.fleet.model.nodes import Fleet, FleetNode
 from kubedial.telemetry.server import new_registry
 
@@ -53,6 +54,7 @@ class Metrics(Collector):
         if fleet := self.fleet:
             # Both are copied, since the next pass changes them in place.
             yield _collect_nodes(list(fleet.nodes.values()))
+            yield _collect_revisions(list(fleet.nodes.values()), fleet.history)
             yield from _collect_profiles(list(fleet.profiles.values()))
 
 
@@ -62,6 +64,18 @@ def _collect_nodes(nodes: list[FleetNode]) -> GaugeMetricFamily:
     counts = Tally(state if state in _STATES else _OTHER for state in reported)
     for state in _STATES:
         family.add_metric([state], counts[state])
+    return family
+
+
+def _collect_revisions(nodes: list[FleetNode], history: History) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(
+        "kubedial_node_revision",
+        "The revision of each profile that a node's kubelet runs.",
+        labels=["node", "profile", "revision"],
+    )
+    for node in nodes:
+        for key in filter(history.__contains__, node.active.items()):
+            family.add_metric([node.name, *key], 1)
     return family
 
 

@@ -19,6 +19,7 @@ from kubedial.controller.metrics import Metrics
 from kubedial.controller.pod_counts import PodCounter
 from kubedial.controller.probing import Prober
 from kubedial.controller.provisioning import build_grant_writes, build_provisioning_writes
+from kubedial.controller.querying import Querier
 from kubedial.controller.writer import Write, Writer
 from kubedial.errors import KubedialError
 from kubedial.fleet.model.nodes import Fleet
@@ -28,6 +29,7 @@ from kubedial.kube.client import Client
 from kubedial.kube.election import Election
 from kubedial.kube.errors import ClusterError
 from kubedial.kube.events import Recorder
+from kubedial.prometheus import Prometheus
 from kubedial.telemetry.server import Checks
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,9 @@ _SPACING = 4
 
 
 class Controller:
-    def __init__(self, client: Client, more_sources: Sequence[str] = ()) -> None:
+    def __init__(
+        self, client: Client, more_sources: Sequence[str] = (), prometheus: Prometheus | None = None
+    ) -> None:
         """`more_sources` are further namespaces whose ConfigMaps profiles may use."""
         self._client, self._more_sources = client, more_sources
         self._events = Recorder(lambda: client, CONTROLLER)
@@ -54,6 +58,7 @@ class Controller:
         self.checks = Checks(self._check_loop, self._check_watches)
         client.on_reply = self.metrics.count_request
         self._wake = threading.Event()
+        self._querier = Querier(prometheus, self._wake.set)
         self._stopping = False
 
     def stop(self) -> None:
@@ -88,7 +93,13 @@ class Controller:
         # Each term lists everything again, so that it sees all that the last leader wrote.
         observer = FleetObserver(self._client, self._wake.set, self._more_sources)
         self._session = _LeaderSession(
-            self._client, observer, self._wake.set, is_leading, self._events, self.metrics
+            self._client,
+            observer,
+            self._wake.set,
+            is_leading,
+            self._events,
+            self.metrics,
+            self._querier,
         )
         with contextlib.closing(self._session) as session:
             due = 0.0
@@ -115,9 +126,10 @@ class _LeaderSession:
         is_leading: Callable[[], bool],
         events: Recorder,
         metrics: Metrics,
+        querier: Querier,
     ) -> None:
         self._client, self._observer = client, observer
-        self._events, self._metrics = events, metrics
+        self._events, self._metrics, self._querier = events, metrics, querier
         self.problem = _NOT_CURRENT
         self._writer = Writer(is_leading)
         self._drainer = draining.Drainer(client, events, wake, is_leading)
@@ -154,12 +166,13 @@ class _LeaderSession:
         failing = self._writer.find_failing(requests.ASSIGN)
         unwritable = {name: each.error for name, each in failing.items()}
         fleet = replace(fleet, unwritable=unwritable, pod_counts=self._pod_counter.counts)
+        fleet = replace(fleet, answers=self._querier.answers)
         decided = self._plan(fleet)
         writes = list(self._build_writes(decided, fleet))
         cost = time.thread_time() - cpu
 
         self._drainer.serve(decided.drains)
-        waits = [self._writer.execute(writes)]
+        waits = [self._querier.serve(decided.queries, fleet.now), self._writer.execute(writes)]
         if not fleet.being_uninstalled:
             self._prober.serve(fleet.nodes.values())
         self._metrics.fleet = fleet
@@ -223,5 +236,6 @@ class _LeaderSession:
         for name, new in decided.statuses.items():
             old = fleet.profiles[name].status
             rest = replace(new, nodes=old.nodes, problems=old.problems, conditions=old.conditions)
+            rest = replace(rest, checks=old.checks)
             if counts_are_due or rest != old or requests.find_ready_transition(old, new):
                 yield requests.build_status_write(self._observer, self._events, name, new)

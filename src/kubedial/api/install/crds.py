@@ -119,6 +119,8 @@ def _build_scalar(info: types.Type) -> Schema:
         case types.IntType():
             limits = _drop_none(minimum=info.ge, maximum=info.le)
             return {"type": "integer", "format": "int64"} | limits
+        case types.FloatType():
+            return {"type": "number"}
         case types.BytesType():
             return {"type": "string", "format": "byte"}
         case types.BoolType():

@@ -1,7 +1,7 @@
 """Builds the manifests that a cluster needs before the controller and the agents can run."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,6 +22,13 @@ _LABELS = {"app.kubernetes.io/name": "kubedial"}
 _POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
 _PRIORITY = "system-cluster-critical"
 _RBAC_VERSION = rbac.ROLES.api_version
+_PROMETHEUS_FILES = "/etc/kubedial/prometheus"
+
+
+class PrometheusAccess(NamedTuple):
+    url: str
+    secrets: Mapping[str, tuple[str, str]]
+    """For each of token, ca and headers that is needed, the Secret and the key that hold it."""
 
 
 def manifests(
@@ -29,6 +36,7 @@ def manifests(
     more_sources: Sequence[str] = (),
     installer_image: str | None = None,
     agent_options: Sequence[str] = (),
+    prometheus: PrometheusAccess | None = None,
 ) -> list[Manifest]:
     """Return the objects in an order that `kubectl apply` accepts. A workload needs an image."""
     return [
@@ -49,7 +57,7 @@ def manifests(
         _probe_network_policy(),
         # After the CRDs, so that it is still there when `kubectl delete -f` gets to them.
         *_admission_policy("kubedial-deletion-notice", admission.warn_of_deletion(), "Warn"),
-        *([_quota(), _deployment(image, more_sources)] if image else []),
+        *([_quota(), _deployment(image, more_sources, prometheus)] if image else []),
         *([_daemon_set(installer_image, agent_options)] if installer_image else []),
     ]
 
@@ -114,7 +122,26 @@ def _quota() -> Manifest:
     return _object("v1", "ResourceQuota") | {"spec": spec}
 
 
-def _deployment(image: str, more_sources: Sequence[str]) -> Manifest:
+def _add_prometheus(pod: Manifest, access: PrometheusAccess) -> None:
+    (container,) = pod["containers"]
+    container["args"] += [
+        f"--prometheus-url={access.url}",
+        *(f"--prometheus-{name}-file={_PROMETHEUS_FILES}/{name}" for name in access.secrets),
+    ]
+    # A missing Secret must hold only the checks, and not keep the controller from starting.
+    sources = [
+        {"secret": {"name": secret, "items": [{"key": key, "path": name}], "optional": True}}
+        for name, (secret, key) in access.secrets.items()
+    ]
+    if sources:
+        pod["volumes"] = [{"name": "prometheus", "projected": {"sources": sources}}]
+        mount = {"name": "prometheus", "mountPath": _PROMETHEUS_FILES, "readOnly": True}
+        container["volumeMounts"] = [mount]
+
+
+def _deployment(
+    image: str, more_sources: Sequence[str], prometheus: PrometheusAccess | None
+) -> Manifest:
     container = {
         "name": "controller",
         "image": image,
@@ -152,6 +179,8 @@ def _deployment(image: str, more_sources: Sequence[str]) -> Manifest:
         },
         "containers": [container],
     }
+    if prometheus:
+        _add_prometheus(pod, prometheus)
     spec = {
         "replicas": 2,
         "selector": {"matchLabels": _POD_LABELS},

@@ -20,6 +20,7 @@ from kubedial.operations.snapshot import NO_CONTROLLER, is_controller_running
 @files_option(required=True)
 @options.yes
 @options.waiting
+@options.prometheus
 @options.cluster
 @print_profile_faults()
 def command(files: tuple[str, ...], yes: bool, wait: bool, timeout: float | None) -> None:
@@ -35,7 +36,7 @@ def command(files: tuple[str, ...], yes: bool, wait: bool, timeout: float | None
     """
     documents, _ = read_profiles(files)
     client = options.connect()
-    fleet, previews = plan_changes(client, documents)
+    fleet, previews = plan_changes(client, documents, prometheus=options.find_prometheus())
     print_plan(previews)
     if any(each.errors for each in previews):
         raise KubedialError("the plan has errors, so nothing was changed")

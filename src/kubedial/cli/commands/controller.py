@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 @click.command("controller")
 @options.cluster
 @options.source_namespace
+@options.prometheus
 @options.daemon(f"127.0.0.1:{METRICS_PORT}")
 def command(source_namespaces: tuple[str, ...], metrics_address: str, log_format: str) -> None:
     """Run the controller, in a pod or anywhere with a kubeconfig.
@@ -29,13 +30,13 @@ def command(source_namespaces: tuple[str, ...], metrics_address: str, log_format
     Example:
       kubedial controller --kubeconfig ~/.kube/config
     """
-    address = Address.parse(metrics_address)
+    address, prometheus = Address.parse(metrics_address), options.find_prometheus()
     client = options.connect()
     # Fail now if it could never work. The controller waits out any later outage.
     client.request("GET", build_path(PROFILES, limit="1"))
     log_to_stderr(log_format)
     log.info("connected", extra={"server": client.server})
-    controller = Controller(client, source_namespaces)
+    controller = Controller(client, source_namespaces, prometheus)
     serve(address, controller.metrics.registry, controller.checks)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: controller.stop())

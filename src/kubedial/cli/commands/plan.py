@@ -20,6 +20,7 @@ from kubedial.operations.plan import plan_changes
 )
 @click.option("--strict", is_flag=True, help="Fail if a node would be held, or none is selected.")
 @options.output("text", "json", "yaml")
+@options.prometheus
 @options.cluster
 @print_profile_faults()
 def command(
@@ -28,7 +29,7 @@ def command(
     """Show what applying or deleting profiles would do.
 
     It changes nothing, and contacts no node. It exits with 1 if a profile would be rejected, or a
-    node would refuse it.
+    node would refuse it. With --prometheus-url, it runs the query of each check once.
 
     \b
     Examples:
@@ -42,7 +43,8 @@ def command(
     profiles, selection = read_profiles(files, may_be_empty=prune or not files)
     if both := [each.name for each in profiles if each.name in delete]:
         raise UsageError(f"profile {both[0]} is both applied and deleted", "Give it only once.")
-    _, previews = plan_changes(options.connect(), profiles, delete, prune)
+    prometheus = options.find_prometheus()
+    _, previews = plan_changes(options.connect(), profiles, delete, prune, prometheus)
     if output != "text":
         read = [*selection.named, *selection.found]
         print_data({"profiles": previews, "files": read, "skipped": selection.skipped}, output)

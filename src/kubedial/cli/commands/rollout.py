@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from kubedial.api.profile import APPROVE, PAUSE, RESTART, RETRY, UNDO, KubeletProfile, Reason
+from kubedial.api.profile import PAUSE, RESTART, RETRY, UNDO, KubeletProfile, Reason
 from kubedial.cli import options
 from kubedial.cli.output.following import follow
 from kubedial.cli.output.plan_view import print_plan
@@ -14,6 +14,7 @@ from kubedial.cli.output.profile_view import build_profile_data, print_history, 
 from kubedial.cli.output.terminal import confirm, has_terminal, print_data, print_note
 from kubedial.engine.words import format_list
 from kubedial.errors import UsageError
+from kubedial.fleet.views.approval import build_approval
 from kubedial.fleet.views.profile_state import ProfileState
 from kubedial.kube.client import Client
 from kubedial.kube.errors import ClusterError
@@ -124,15 +125,25 @@ def resume(client: Client, profile: KubeletProfile) -> None:
 
 
 @_profile_command
-def approve(client: Client, profile: KubeletProfile) -> None:
-    """Let a revision that requires approval go past its canaries.
+@click.option(
+    "--check",
+    "checks",
+    metavar="NAME",
+    multiple=True,
+    help="Let this revision go on without this check on metrics. May be repeated.",
+)
+def approve(client: Client, profile: KubeletProfile, checks: tuple[str, ...]) -> None:
+    """Let a revision go past its canaries, or go on without a check.
+
+    It exits with 1 if the revision needs no approval.
 
     \b
-    Example:
+    Examples:
       kubedial rollout approve dense
+      kubedial rollout approve dense --check errors
     """
     rollout.require_not_deleting(profile)
-    _request(client, profile, {APPROVE: rollout.find_revision(profile)}, "is approved")
+    _request(client, profile, *build_approval(profile, rollout.find_revision(profile), checks))
 
 
 @_profile_command

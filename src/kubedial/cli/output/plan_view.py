@@ -40,6 +40,8 @@ def print_plan(previews: Sequence[Preview], *, every_group: bool = False) -> Non
             groups = list(alike)
             _print_groups(outcome, groups, len(groups) if every_group else _GROUPS_PER_OUTCOME)
         _print_batches(each)
+        for result in (result for result in each.checks if result.verdict == "Pass"):
+            print_wrapped(result.message, label="ok:", colour="green")
         for error in each.errors:
             print_wrapped(error, label="error:", colour="red")
         for warning in (*each.warnings, *_warn_of_whole_workloads(each.batches)):

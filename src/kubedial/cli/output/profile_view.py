@@ -22,6 +22,7 @@ _COLOURS = {
     "red": (
         *("Failed", "Refused", "RolledBack", "RollingBack", "NodeFault", "Inconclusive", "Lost"),
         *("InvalidConfiguration", "SourceUnavailable", "Conflict", "ControllerError"),
+        *("CheckFailing", "CheckUnusable"),
     ),
 }
 LONGEST_MESSAGE = 400
@@ -40,6 +41,9 @@ def print_state(state: ProfileState) -> None:
         label = f"{problem.state}{reason} on {format_problem_nodes(problem)}:"
         message = clipped(problem.message, LONGEST_MESSAGE)
         print_wrapped(message, indent=2, label=label, colour=choose_colour(problem.state))
+    for result in state.further_checks:
+        colour = {"Pass": "green", "Fail": "red"}.get(result.verdict, "yellow")
+        print_wrapped(result.message, indent=2, label=f"{result.verdict}:", colour=colour)
 
 
 def build_profile_data(profile: KubeletProfile) -> dict[str, object]:

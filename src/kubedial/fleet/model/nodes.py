@@ -12,6 +12,7 @@ from kubedial.api.core import Node
 from kubedial.api.meta import Condition, ObjectMeta, find_condition
 from kubedial.api.nodeconfig import NodeKubeletConfig, NodeState, Step
 from kubedial.api.profile import KubeletProfile
+from kubedial.api.queries import Answer, Query
 from kubedial.api.reasons import REASONS
 from kubedial.api.running import History, belongs_to
 from kubedial.engine.change.launcher_info import KUBELET_SERVICE, LauncherInfo
@@ -343,6 +344,8 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True):
     """By node, the latest check of the pods on each node that is to be drained."""
     pod_counts: Mapping[str, int] | None = None
     """By node, the pods that have been counted. It is None if the caller never counts any."""
+    answers: Mapping[Query, Answer] | None = None
+    """The latest answers for the checks on metrics. It is None if the caller never asks."""
     unplannable: frozenset[str] = frozenset()
     """The profiles that trigger a bug in the planner. They are skipped, so that others go on."""
     unwritable: Mapping[str, str] = {}

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from kubedial.api.checks import Check
 from kubedial.api.nodeconfig import MAX_CONTENT_LENGTH, MAX_REVISION_BYTES, Revision
 from kubedial.api.profile import KubeletProfile
 from kubedial.api.profile_reader import PROFILE_MALFORMED
+from kubedial.api.queries import find_query_mistakes
 from kubedial.engine.change.replace_mode import REPLACE_UNSUPPORTED, InexpressibleError
 from kubedial.engine.fieldpaths import format_path, parse_path
 from kubedial.engine.findings import FieldPath, Finding
@@ -112,10 +114,20 @@ def _check_spec(profile: KubeletProfile, revision: Revision) -> Iterator[Finding
             message = f"{window.time_zone!r} is not a known time zone"
             fix = "Use an IANA name, such as Europe/Berlin."
             yield _malformed(("rollout", "windows", index, "timeZone"), message, fix)
+    yield from _check_checks(spec.rollout.checks)
     if spec.config_map:
         values = revisions.read_values(revision).items()
         fields = [path for path, value in values if value not in (None, revisions.AUTO_SIZED)]
         yield from _check_unset(spec.unset, "ConfigMap", fields)
+
+
+def _check_checks(checks: tuple[Check, ...]) -> Iterator[Finding]:
+    for index, check in enumerate(checks):
+        path = ("rollout", "checks", index)
+        if any(each.name == check.name for each in checks[:index]):
+            yield _malformed((*path, "name"), f"two checks are named {check.name}", "Rename one.")
+        for mistake, fix in find_query_mistakes(check):
+            yield _malformed((*path, "query"), f"the query of check {check.name} {mistake}", fix)
 
 
 def _check_unset(unset: Iterable[str], source: str, fields: list[FieldPath]) -> Iterator[Finding]:

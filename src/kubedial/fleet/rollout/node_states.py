@@ -11,7 +11,7 @@ from kubedial.fleet.model.nodes import AssignmentPhase, Fleet, FleetNode
 from kubedial.fleet.model.revisions import read_values
 from kubedial.fleet.model.selection import resolve_limit
 from kubedial.fleet.rollout import assignability
-from kubedial.fleet.rollout.targets import RolloutTarget
+from kubedial.fleet.rollout.targets import Obstacle, RolloutTarget
 
 MAX_KINDS = 8
 """At most this many kinds of node get a canary each, even if every node is different."""
@@ -82,6 +82,8 @@ class RolloutState(NamedTuple):
     """The profile's maxUnavailable, as a number of nodes."""
     canaries_wanted: int = 0
     """How many more canaries have to pass."""
+    held_by_checks: Obstacle | None = None
+    """Why the checks on metrics let no further node start, and the rollout not complete."""
 
     def in_state(self, *states: NodeRolloutState) -> list[NodeInRollout]:
         return [entry for state in states for entry in self.by_state.get(state, ())]

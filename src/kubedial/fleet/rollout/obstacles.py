@@ -21,6 +21,8 @@ def find_obstacle(rollout: RolloutState) -> Obstacle | None:
     target = rollout.target
     if target.blocked_by:
         return target.blocked_by
+    if rollout.held_by_checks:
+        return rollout.held_by_checks
     if rollout.canaries_passed and not target.approved:
         problem = "the canaries have passed, and the rollout waits for approval"
         return build_obstacle(Reason.AWAITING_APPROVAL, problem, target.name)

@@ -5,6 +5,7 @@ this controller or another, goes on from whatever was written. One pass goes thr
 
     targets         what each profile is rolling out, and to which nodes
     node_states     where each node stands in that rollout
+    checks          what the operator's metrics say about it
     progress        whether the rollout has completed or failed
     spec_rules      each node's next spec, paced by `pacing` and built by `spec_edits`
     node_patches    cordons, annotations and the start-up taint
@@ -19,6 +20,7 @@ import msgspec
 
 from kubedial.api.nodeconfig import NodeConfigSpec, Revision
 from kubedial.api.profile import FINALIZER, ProfileStatus
+from kubedial.api.queries import Query
 from kubedial.fleet.model.nodes import AGENT_TIMEOUT, Fleet
 from kubedial.fleet.model.validation import check_size
 from kubedial.fleet.rollout.drains import DrainOrder, may_cordon
@@ -39,6 +41,8 @@ class Plan(msgspec.Struct, kw_only=True):
     """The nodes whose pods are to be checked or evicted."""
     pods_to_count: list[str] = []
     """The nodes whose pods have to be counted, so that the next plan can choose a canary."""
+    queries: dict[Query, timedelta] = {}
+    """What the checks on metrics need to have asked, and how often."""
     revisions: list[Revision] = []
     """The revisions to add to the history."""
     finalizers: dict[str, bool] = {}
@@ -65,6 +69,8 @@ def plan(fleet: Fleet) -> Plan:
         if patch := build_node_patch(node, awaits_profiles=awaits, may_cordon=cordon):
             result.node_patches[node.name] = patch
     for progress in progresses:
+        for query, interval in progress.judgement.queries.items():
+            result.queries[query] = min(interval, result.queries.get(query, interval))
         if find_unreachable_leftovers(progress.effective) == []:
             result.finalizers[progress.effective.target.name] = False
         else:
@@ -103,10 +109,14 @@ def _update_status(progress: Progress, fleet: Fleet, result: Plan) -> None:
     rollout, target = progress.effective, progress.effective.target
     new, old = build_status(progress, fleet), target.profile.status
     # If the first steps are only planned, the status would show nodes that wait for nothing. It is
-    # left to the next plan, unless it has a failure or a completion to record.
+    # left to the next plan, unless it has a failure, a completion or a check to record.
     planned = result.pods_to_count or any(e.node.name in result.specs for e in rollout.entries)
     about_to_start = planned and not rollout.changing and not rollout.finished
-    must_record = (new.failure, new.completed) != (old.failure, old.completed)
+    must_record = (new.failure, new.completed, new.checks) != (
+        old.failure,
+        old.completed,
+        old.checks,
+    )
     if new != old and (must_record or not about_to_start):
         result.statuses[target.name] = new
 

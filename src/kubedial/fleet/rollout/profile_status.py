@@ -37,6 +37,7 @@ def build_status(progress: Progress, fleet: Fleet) -> ProfileStatus:
         nodes=_count_nodes(requested),
         problems=(*found[: profile_api.MAX_PROBLEMS - len(stale)], *stale),
         failure=progress.failure,
+        checks=progress.judgement.status,
         conditions=_build_conditions(profile, summarize(progress, found), conflicts, fleet),
     )
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubedial.api.profile import MAX_COMPLETED, MAX_UNTRIED, Completion, Reason, RolloutFailure
 from kubedial.fleet.model.nodes import Fleet
-from kubedial.fleet.rollout import node_states
+from kubedial.fleet.rollout import checks, node_states
 from kubedial.fleet.rollout.node_states import NodeRolloutState, RolloutState
 from kubedial.fleet.rollout.problems import group_problems
 from kubedial.fleet.rollout.targets import Direction, Obstacle, RolloutTarget, to_rollback
@@ -20,6 +20,7 @@ class Progress(NamedTuple):
     """The rollout that the planner acts on. After a failure, it is a rollback or is blocked."""
     failure: RolloutFailure | None
     completed: tuple[Completion, ...]
+    judgement: checks.Judgement
 
     @property
     def may_act(self) -> bool:
@@ -30,8 +31,12 @@ class Progress(NamedTuple):
 
 
 def assess(target: RolloutTarget, fleet: Fleet) -> Progress:
-    requested = effective = node_states.classify_nodes(target, fleet)
+    requested = node_states.classify_nodes(target, fleet)
     failure = _find_failure(requested)
+    judgement = checks.keep_results(target) if failure else checks.judge(requested, fleet)
+    if judgement.failure:
+        failure = RolloutFailure(rollout=target.rollout_id, cause=judgement.failure)
+    requested = effective = requested._replace(held_by_checks=judgement.obstacle)
     if failure and target.has_new_revision and target.policy.on_failure == "Rollback":
         effective = node_states.classify_nodes(to_rollback(target), fleet)
     elif failure:
@@ -42,7 +47,7 @@ def assess(target: RolloutTarget, fleet: Fleet) -> Progress:
         times.pop(target.revision.revision, None)
         times = {target.revision.revision: fleet.now.replace(microsecond=0), **times}
     completed = tuple(_build_completion(target, *each) for each in times.items())
-    return Progress(requested, effective, failure, completed[:MAX_COMPLETED])
+    return Progress(requested, effective, failure, completed[:MAX_COMPLETED], judgement)
 
 
 def _find_failure(rollout: RolloutState) -> RolloutFailure | None:
@@ -68,6 +73,8 @@ def _has_completed(rollout: RolloutState) -> bool:
     """Return True if a new revision has reached every node that can take it now."""
     target = rollout.target
     if not target.has_new_revision or not target.selected or target.rejections:
+        return False
+    if rollout.held_by_checks:
         return False
     stopped = target.blocked_by or not target.approved
     unfinished = rollout.pending_count + rollout.count(*node_states.WITHOUT_VERDICT)

@@ -14,7 +14,7 @@ from kubedial.fleet.rollout.progress import Progress
 from kubedial.fleet.rollout.targets import Direction
 
 _INVALID = (Reason.INVALID_CONFIGURATION, Reason.SOURCE_UNAVAILABLE)
-_STALLING = (*_INVALID, Reason.CONFLICT, Reason.LOST, Reason.INCONCLUSIVE)
+_STALLING = (*_INVALID, Reason.CONFLICT, Reason.LOST, Reason.INCONCLUSIVE, Reason.CHECK_UNUSABLE)
 
 
 class Summary(NamedTuple):
@@ -33,7 +33,8 @@ def summarize(progress: Progress, problems: list[Problem]) -> Summary:
             return _summarize_return(progress.effective, Reason.FAILED, cause)
         message = f"{cause}. The rollout has stopped, and the other nodes keep what they have"
         return Summary(Reason.FAILED, message, stalled=True)
-    if rollout.finished and not (target.blocked_by and target.blocked_by.reason in _INVALID):
+    is_invalid = target.blocked_by and target.blocked_by.reason in _INVALID
+    if rollout.finished and not (is_invalid or rollout.held_by_checks):
         if target.direction is Direction.UNDO:
             return _summarize_return(rollout, Reason.UNDONE, "undone by the operator")
         if target.direction is Direction.FORWARD:
@@ -89,13 +90,22 @@ def _summarize_obstacle(rollout: RolloutState) -> Summary | None:
         message = describe_problem(group_problems(stuck)[0])
         return Summary(Reason.TRIAL_BLOCKED, message, stalled=True, reconciling=True)
     obstacle = target.blocked_by or find_missing_verdict(rollout)
+    if (checks := rollout.held_by_checks) and checks.reason is not Reason.AWAITING_CHECKS:
+        obstacle = obstacle or checks
     # Trials run on while approval or a window is awaited, so those show only afterwards.
     if obstacle is None and not rollout.changing:
         obstacle = find_obstacle(rollout)
-    if obstacle is None or (obstacle.reason is Reason.OUTSIDE_WINDOW and not rollout.waiting):
+    if obstacle is None:
+        return None
+    if obstacle.reason is Reason.OUTSIDE_WINDOW and not (rollout.waiting or rollout.finished):
         return None
     stalled = obstacle.reason in _STALLING
-    return Summary(obstacle.reason, obstacle.message, stalled=stalled, reconciling=not stalled)
+    return Summary(
+        obstacle.reason,
+        obstacle.message,
+        stalled=stalled or obstacle.overdue,
+        reconciling=not stalled,
+    )
 
 
 def _summarize_unfinished(rollout: RolloutState, problems: list[Problem]) -> Summary:

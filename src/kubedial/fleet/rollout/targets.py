@@ -42,6 +42,8 @@ class Obstacle(NamedTuple):
     reason: Reason
     problem: str
     fix: str = ""
+    overdue: bool = False
+    """It could end by itself, but has lasted so long that a person should look."""
 
     @property
     def message(self) -> str:
@@ -170,6 +172,8 @@ def read_request(profile: KubeletProfile, annotation: str, revision: str) -> str
 
 def digest_requests(profile: KubeletProfile) -> str:
     values = [profile.metadata.annotations.get(annotation) for annotation in profile_api.REQUESTS]
+    # It is added only if it is set, so that the digests of earlier releases still match.
+    values += filter(None, [profile.metadata.annotations.get(profile_api.OVERRIDE_CHECKS)])
     return digest(*values) if any(values) else ""
 
 

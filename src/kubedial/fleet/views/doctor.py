@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
+from kubedial.api.checks import CheckReason
 from kubedial.api.closed_platforms import AGENT_UNSUPPORTED
 from kubedial.api.nodeconfig import DriftKind, NodeError, NodeState, is_frozen
 from kubedial.api.profile import KubeletProfile, Reason
@@ -17,7 +18,7 @@ from kubedial.fleet.model.acknowledgements import find_unknown_rule_ids
 from kubedial.fleet.model.nodes import AssignmentPhase, Fleet, FleetNode
 from kubedial.fleet.model.revisions import find_disagreements, list_fields
 from kubedial.fleet.model.selection import list_requirements, list_unsupported
-from kubedial.fleet.rollout import obstacles, problems
+from kubedial.fleet.rollout import checks, obstacles, problems
 from kubedial.fleet.rollout.node_states import FAILURES, NodeInRollout, NodeRolloutState
 from kubedial.fleet.rollout.progress import Progress, assess
 from kubedial.fleet.rollout.targets import Direction, Obstacle, RolloutTarget, build_targets
@@ -45,6 +46,16 @@ _REMEDIES: dict[str, str] = {
     "Down": "Bring it back, and it catches up. Start with `kubectl describe node {node}`.",
     "NodeFault": STATE_REMEDIES[NodeState.NODE_FAULT],
 }
+_AFTER_A_FAILED_CHECK = (
+    "Correct or delete the profile. If the change was not the cause, correct the check or the "
+    "application, and run `kubedial rollout retry {profile}`."
+)
+_PASSING_OBSTACLES = (
+    Reason.OUTSIDE_WINDOW,
+    Reason.AWAITING_CHECKS,
+    Reason.CHECK_FAILING,
+    Reason.CHECK_UNKNOWN,
+)
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
@@ -122,6 +133,7 @@ def _diagnose_nodes(
     entries = {entry.node.name: entry for entry in (*progress.requested.entries, *lost)}
     stale_pods = {e.node.name: problems.find_stale_pods(e) for e in progress.effective.entries}
     unsupported = {each.name for each in list_unsupported(target.profile, fleet.nodes)}
+    yield from (("", each) for each in _explain_checks(progress, stop, names))
     for name in names or (*entries, *(unsupported - entries.keys())):
         node, entry = fleet.nodes[name], entries.get(name)
         if stale := stale_pods.get(name):
@@ -140,6 +152,33 @@ def _diagnose_nodes(
             yield from ((name, _note_taint(each, node)) for each in causes)
 
 
+def _explain_checks(
+    progress: Progress, stop: _Cause | None, names: Collection[str]
+) -> Iterator[_Cause]:
+    """Yield what holds up the checks, and their other results. Each message names its nodes."""
+    rollout, status = progress.requested, progress.judgement.status
+    if progress.failure or status is None or not rollout.target.has_new_revision:
+        return
+    held = rollout.held_by_checks
+    # A node that waits shows the obstacle as its own cause.
+    is_shown = held and stop and stop.cause == held.reason and rollout.waiting and not names
+    if held and not is_shown and not _is_routine(held, progress):
+        yield _from_obstacle(held)
+    for each in status.results:
+        if each.reason == CheckReason.OVERRIDDEN:
+            yield _Cause("warning", "CheckOverridden", each.message, detail=each.name)
+        elif each.verdict == "Pass":
+            yield _Cause("ok", "CheckPassed", each.message, detail=each.name)
+        elif held and each.message != held.problem:
+            fix = checks.advise_on(each, rollout.target.name)
+            yield _Cause("waiting", checks.find_reason(each).value, each.message, fix, each.name)
+
+
+def _is_routine(obstacle: Obstacle, progress: Progress) -> bool:
+    """Return True if it is only the wait for the checks, and the trials have not even ended."""
+    return obstacle.reason is Reason.AWAITING_CHECKS and bool(progress.requested.changing)
+
+
 def _explain_stop(progress: Progress) -> _Cause | None:
     """Return what keeps the profile from every node, if anything does."""
     target = progress.requested.target
@@ -149,7 +188,9 @@ def _explain_stop(progress: Progress) -> _Cause | None:
         return _Cause("blocked", str(status.reason), status.message)
     if progress.failure:
         where = problems.describe_problem(progress.failure.cause)
-        return _Cause("blocked", "RolloutFailed", f"the rollout stopped when it failed on {where}")
+        fix = _AFTER_A_FAILED_CHECK if progress.failure.cause.reason == checks.CHECK_FAILED else ""
+        message = f"the rollout stopped when it failed on {where}"
+        return _Cause("blocked", "RolloutFailed", message, fix.format(profile=target.name))
     if target.direction is Direction.UNDO:
         done = all(entry.updated for entry in progress.effective.entries)
         fix = "" if done else "Let the undo finish, and fix any other cause. A retry cancels it."
@@ -157,7 +198,7 @@ def _explain_stop(progress: Progress) -> _Cause | None:
     obstacle = obstacles.find_obstacle(progress.requested)
     if obstacle is None or obstacle.reason in (Reason.LOST, Reason.INCONCLUSIVE):
         return None  # A missing verdict is shown only for the nodes that wait for it.
-    return _from_obstacle(obstacle)
+    return None if _is_routine(obstacle, progress) else _from_obstacle(obstacle)
 
 
 def _explain_wait(progress: Progress) -> _Cause:
@@ -176,7 +217,9 @@ def _explain_wait(progress: Progress) -> _Cause:
 
 
 def _from_obstacle(obstacle: Obstacle) -> _Cause:
-    state: State = "waiting" if obstacle.reason is Reason.OUTSIDE_WINDOW else "blocked"
+    state: State = (
+        "waiting" if obstacle.reason in _PASSING_OBSTACLES and not obstacle.overdue else "blocked"
+    )
     # As a cause, Frozen means that one node is frozen.
     cause = "FleetFrozen" if obstacle.reason is Reason.FROZEN else obstacle.reason.value
     return _Cause(state, cause, obstacle.problem, obstacle.fix, detail="rollout")

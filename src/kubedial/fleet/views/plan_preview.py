@@ -8,6 +8,7 @@ from enum import StrEnum
 import msgspec
 from msgspec.structs import replace
 
+from kubedial.api.checks import CheckResult
 from kubedial.api.meta import Model, ObjectMeta
 from kubedial.api.nodeconfig import DriftKind
 from kubedial.api.profile import UNDO, KubeletProfile, ProfileSpec
@@ -80,6 +81,8 @@ class Preview(Model, frozen=True, kw_only=True):
     soak: str
     estimated_seconds: int
     """Drains, windows, approval and other rollouts come on top."""
+    checks: tuple[CheckResult, ...] = ()
+    """What the checks on metrics say about the selected nodes now, if they were run."""
 
     @property
     def sound(self) -> bool:
@@ -195,7 +198,8 @@ def _build_previews(
         forecasts = {} if no_change else _forecast_nodes(rollout, fleet, running, forecaster)
         batches = plan_batches.predict_batches(rollout, fleet, forecasts, replicas, pods)
         soak = plan_batches.find_longest_soak(rollout, fleet)
-        step = duration(soak).total_seconds()
+        delays = [check.delay for check in target.policy.checks if target.has_new_revision]
+        step = max(map(duration, (soak, *delays))).total_seconds()
         old = current.profiles.get(target.name)
         stops, warnings = [], ["its deletionPolicy is Retain, so the nodes keep its values"]
         if not retained:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from kubedial.api.checks import CheckResult
 from kubedial.api.meta import Condition, find_condition
 from kubedial.api.profile import KubeletProfile, Problem
 from kubedial.fleet.rollout.targets import digest_requests
@@ -35,6 +36,13 @@ class ProfileState(NamedTuple):
         """The problems that the message does not already mention."""
         problems = self.profile.status.problems if self.profile and self.ready else ()
         return [each for each in problems if each.message.rstrip(".") not in self.message]
+
+    @property
+    def further_checks(self) -> list[CheckResult]:
+        """The results of the checks that the message does not already mention."""
+        status = self.profile.status if self.profile and self.ready else None
+        results = status.checks.results if status and status.checks and not status.failure else ()
+        return [each for each in results if each.message not in self.message]
 
     def has(self, type_: str) -> bool:
         conditions = self.profile.status.conditions if self.profile and self.ready else ()
