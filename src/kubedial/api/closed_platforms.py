@@ -12,7 +12,7 @@ class ClosedPlatform(NamedTuple):
     name: str
     reason: str
     export: str = ""
-    """The options with which `kubedial export` writes what the platform takes instead, if any."""
+    """The command that writes what the platform takes instead, if any."""
     images: tuple[str, ...] = ()
     """How PRETTY_NAME in its os-release starts. A Node has the same text as its `osImage`."""
     label: str = ""
@@ -31,7 +31,7 @@ class ClosedPlatform(NamedTuple):
     def advise(self, profile: str = "FILE") -> str:
         if not self.export:
             return "Run the pods that need these settings on other nodes"
-        return f"Use {self.name}'s own settings: kubedial export {profile} {self.export}"
+        return f"Use {self.name}'s own settings: {self.export.format(profile=profile)}"
 
 
 _EKS_COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
@@ -51,19 +51,19 @@ CLOSED_PLATFORMS = (
     ClosedPlatform(
         "Bottlerocket",
         "its root is read-only, and it writes the kubelet's files itself",
-        "--format bottlerocket",
+        "kubedial export {profile} --format bottlerocket",
         images=("Bottlerocket",),
     ),
     ClosedPlatform(
         "Talos",
         "it has no systemd, and writes the kubelet's files itself",
-        "--format talos",
+        "kubedial export {profile} --format talos",
         images=("Talos",),
     ),
     ClosedPlatform(
         "OpenShift",
         "its Machine Config Operator owns the kubelet",
-        "--format openshift",
+        "kubedial export {profile} --format openshift",
         images=("Red Hat Enterprise Linux CoreOS", "CentOS Stream CoreOS"),
         label="node.openshift.io/os_id",
         path="/etc/machine-config-daemon",
@@ -71,13 +71,13 @@ CLOSED_PLATFORMS = (
     ClosedPlatform(
         "Container-Optimized OS",
         "it forgets /etc at each boot",
-        "--format gke",
+        "kubedial export {profile} --format gke",
         images=("Container-Optimized OS",),
     ),
     ClosedPlatform(
         "MicroK8s",
         "its kubelet is part of one process with the control plane, and reads no drop-ins",
-        "--format microk8s",
+        "kubedial export {profile} --format microk8s",
         label="microk8s.io/cluster",
         # `microk8s stop` removes this link, so a snap that is only left over does not count.
         path="/etc/systemd/system/multi-user.target.wants/snap.microk8s.daemon-kubelite.service",

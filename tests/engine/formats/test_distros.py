@@ -233,6 +233,7 @@ def test_a_token_beside_a_faulty_flag_is_not_quoted(run):
     ("name", "left_out"),
     [
         ("k3s", ["imageMaximumGCAge"]),
+        ("microk8s", ["imageMaximumGCAge"]),
         ("talos", ["port"]),
         ("k0s", ["clusterDomain", "--node-labels"]),
     ],
@@ -252,3 +253,11 @@ def test_export_keeps_the_other_thresholds_as_a_profile_does():
     thresholds = written.content["machine"]["kubelet"]["extraConfig"]["evictionHard"]
 
     assert (thresholds["memory.available"], thresholds["nodefs.available"]) == ("1Gi", "10%")
+
+
+def test_export_keeps_the_other_thresholds_of_microk8s():
+    values = {("evictionHard", "memory.available"): "2Gi"}
+    written = write_platform_file(WRITABLE["microk8s"], "dense", values, RELEASE)
+
+    expected = "memory.available<2Gi,nodefs.available<1Gi,imagefs.available<1Gi"
+    assert written.content["extraKubeletArgs"] == {"--eviction-hard": expected}

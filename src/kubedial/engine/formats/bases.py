@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeAlias
 
 from kubedial.engine.documents import DocumentNode
-from kubedial.engine.formats import nodes
+from kubedial.engine.formats import arguments, nodes
 from kubedial.engine.formats.model import Export
 from kubedial.engine.loading.config_file import HEADER
 from kubedial.engine.loading.defaults import eviction_defaults
 from kubedial.engine.loading.overlay import Platform, read_base
-from kubedial.engine.schema import DEFAULT_RELEASE
+from kubedial.engine.schema import DEFAULT_RELEASE, schema_for
 
 Patch: TypeAlias = Callable[[DocumentNode], DocumentNode]
 
@@ -56,3 +56,17 @@ def _find_changes(before: DocumentNode | None, after: DocumentNode) -> DocumentN
         if member is not earlier.get(key):
             changes[key] = _find_changes(earlier.get(key), member)
     return DocumentNode(changes, after.origin)
+
+
+def list_as_flags(export: Export, platform: Platform) -> list[tuple[str, str]]:
+    """Return each flag's name and value, for a platform that takes no fields."""
+    schema = schema_for(export.release)
+    maps = [name for name, field in schema.root.fields.items() if field.kind == "map"]
+    config = DocumentNode.from_plain(complete_maps(export, platform, maps), platform.origin)
+    flags = [
+        (flag.name, text)
+        for flag in schema.flags.values()
+        if flag.field and (node := config.find(*flag.field))
+        for text in arguments.format_values(flag.kind, node.plain())
+    ]
+    return flags + [(name, value) for name, value in export.flags.items() if value is not None]

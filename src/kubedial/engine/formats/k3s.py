@@ -188,16 +188,7 @@ def _describe_unread(word: Word) -> str:
 
 
 def _write(export: Export) -> dict[str, Any]:
-    schema = schema_for(export.release)
-    maps = [name for name, field in schema.root.fields.items() if field.kind == "map"]
-    config = DocumentNode.from_plain(bases.complete_maps(export, K3S, maps), K3S.origin)
-    entries = [
-        f"{flag.name}={text}"
-        for flag in schema.flags.values()
-        if flag.field and (node := config.find(*flag.field))
-        for text in arguments.format_values(flag.kind, node.plain())
-    ]
-    entries += [f"{name}={value}" for name, value in export.flags.items() if value is not None]
+    entries = [f"{name}={value}" for name, value in bases.list_as_flags(export, K3S)]
     # Without the plus, this would replace the arguments in the node's other files.
     return {f"{ARGUMENTS}+": entries}
 

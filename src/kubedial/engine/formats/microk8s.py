@@ -6,12 +6,13 @@ and canonical/microk8s-cluster-agent@33e4ad0.
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from kubedial.engine.documents import DocumentNode
 from kubedial.engine.findings import FieldPath, Finding, Origin
-from kubedial.engine.formats import arguments, nodes
-from kubedial.engine.formats.model import Format, Roots, Settings
-from kubedial.engine.loading.defaults import LEGACY_DEFAULTS
+from kubedial.engine.formats import arguments, bases, nodes
+from kubedial.engine.formats.model import Export, Format, Roots, Settings
+from kubedial.engine.loading.defaults import LEGACY_DEFAULTS, eviction_defaults
 from kubedial.engine.loading.env_files import Word
 from kubedial.engine.loading.flags import split_flags
 from kubedial.engine.loading.overlay import Platform
@@ -107,6 +108,26 @@ def _split(line: str) -> list[str]:
     return re.sub("[\"']", "", text).split()
 
 
+def _write(export: Export) -> dict[str, Any]:
+    platform, config = PLATFORM._replace(base="microk8s"), dict(export.config)
+    if thresholds := config.get("evictionHard"):
+        # MicroK8s's own flag has replaced the kubelet's defaults, and its other entries stay.
+        own = bases.build_base(platform).plain()["--eviction-hard"].split(",")
+        others = dict.fromkeys(eviction_defaults(export.release)) | dict(e.split("<") for e in own)
+        config["evictionHard"] = others | thresholds
+    flags = bases.list_as_flags(export._replace(config=config), platform)
+    # A value with a space or a quote would not reach the kubelet as it is.
+    whole = {f"--{name}": value for name, value in flags if _split(f"={value}") == [f"={value}"]}
+    return {"version": "0.1.0", _KEY: whole}
+
+
 FORMAT = Format(
-    name="microk8s", title="MicroK8s configuration", claim=_claim, parse=_parse, read=_read
+    name="microk8s",
+    title="MicroK8s configuration",
+    claim=_claim,
+    parse=_parse,
+    read=_read,
+    write=_write,
+    file_name="microk8s-config.yaml",
+    usage="merge it into the launch configuration of MicroK8s",
 )
