@@ -95,7 +95,7 @@ def test_a_host_rule_runs_only_with_its_facts(config, facts, expected):
     [
         ({"kubeReserved": {"cpu": "4", "memory": "8092Mi"}}, {}),
         ({"failSwapOn": False}, {"swap_on": True}),
-        ({"memorySwap": {"swapBehavior": "LimitedSwap"}}, {}),
+        ({"memorySwap": {"swapBehavior": "LimitedSwap"}, "failSwapOn": False}, {}),
         ({}, {"numa_nodes": NINE_NODES, "sysctls": {"kernel.panic": "0"}}),
         (
             {"topologyManagerPolicy": "restricted"}

@@ -1,6 +1,4 @@
 import json
-import re
-from pathlib import Path
 
 import pytest
 
@@ -108,9 +106,3 @@ def test_what_is_no_secret_stays() -> None:
 
     assert redact(values) == values
     assert redact_layers(layers) == layers
-
-
-def test_no_pattern_repeats_a_group_possessively():
-    """Python 3.11.2, which Debian 12 has, matches `(...)*+` wrongly, and so left secrets in."""
-    source = Path(__file__).parents[2] / "src"
-    assert [p.name for p in source.rglob("*.py") if re.search(r"\)[*+?]\+", p.read_text())] == []

@@ -63,6 +63,9 @@ def anything(rng: random.Random, info: types.Type):
         case types.StrType() if not info.pattern:
             longest = ESCAPE.ljust(info.max_length or 4096, "<")
             return rng.choice([*_WORDS, longest]) or "x" * (info.min_length or 0)
+        case types.IntType(ge=least, le=most) if (least, most) != (None, None):
+            allowed = [n for n in _NUMBERS if least is None or n >= least]
+            return min(rng.choice(allowed), max(_NUMBERS) if most is None else most)
     choices = {
         types.StrType: ["kubelet"],
         types.BytesType: [b"", b"\xff\xfe\0", *(each.encode() for each in _FILES)],

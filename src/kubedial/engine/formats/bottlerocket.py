@@ -16,7 +16,7 @@ KEYS = "bottlerocket-keys"
 
 _SETTINGS = re.compile(r"""(?m)^[ \t]*+(\[[ \t]*+"?settings\b|settings\.[\w.\-"]++[ \t]*+=)""")
 _STARTS_AS_TOML = re.compile(
-    r"""(?:\s++|#[^\n]*+|[%$]\{[^\n]*+)*+(?:\[\[?[\w"' ]|[\w."'-]++\s*+=)"""
+    r"""(?>(?:\s++|#[^\n]*+|[%$]\{[^\n]*+)*)(?:\[\[?[\w"' ]|[\w."'-]++\s*+=)"""
 )
 
 

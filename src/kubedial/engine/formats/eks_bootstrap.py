@@ -15,7 +15,7 @@ PLATFORM = Platform("bootstrap.sh", base="eks-bootstrap", expression=re.escape(s
 
 _PATH = "/etc/eks/bootstrap.sh"
 _CALL = re.compile(rf"(?m)^(sudo )?{_PATH} ")
-_OPTION = re.compile(rf"(?m)^[^#\n]*?--kubelet-extra-args(?:[ \t=]|\\\r?\n)++({scripts.WORD})")
+_OPTION = re.compile(rf"(?m)^[^#\n]*?--kubelet-extra-args(?>(?:[ \t=]|\\\r?\n)+)({scripts.WORD})")
 _VARIABLE = "KUBELET_EXTRA_ARGS"
 """What bootstrap.sh takes if the option is missing."""
 

@@ -15,7 +15,7 @@ from kubedial.engine.formats.model import Export, Format, Roots, Settings
 from kubedial.engine.loading.defaults import LEGACY_DEFAULTS, eviction_defaults
 from kubedial.engine.loading.env_files import Word
 from kubedial.engine.loading.flags import split_flags
-from kubedial.engine.loading.overlay import Platform
+from kubedial.engine.loading.overlay import Platform, read_base
 
 PLATFORM = Platform("MicroK8s", takes_fields=False)
 
@@ -112,7 +112,8 @@ def _write(export: Export) -> dict[str, Any]:
     platform, config = PLATFORM._replace(base="microk8s"), dict(export.config)
     if thresholds := config.get("evictionHard"):
         # MicroK8s's own flag has replaced the kubelet's defaults, and its other entries stay.
-        own = bases.build_base(platform).plain()["--eviction-hard"].split(",")
+        base = {path: value for path, value, _ in read_base(platform, export.release)}
+        own = base["--eviction-hard",].split(",")
         others = dict.fromkeys(eviction_defaults(export.release)) | dict(e.split("<") for e in own)
         config["evictionHard"] = others | thresholds
     flags = bases.list_as_flags(export._replace(config=config), platform)

@@ -9,14 +9,15 @@ from kubedial.engine.documents import DocumentNode
 from kubedial.engine.documents.embedded import locate_within
 from kubedial.engine.findings import Origin
 
-WORD = r"""(?:'[^']*+'|"(?>(?:[^"\\]|\\[\s\S])*)"|[^\s'"\\;]++)++"""
+WORD = r"""(?>(?:'[^']*+'|"(?>(?:[^"\\]|\\[\s\S])*)"|[^\s'"\\;]++)+)"""
 """Matches one word, with its quotes."""
 UNKNOWN = "$"
 """Stands for whatever only the shell can work out."""
 
 _ASSIGNMENT = re.compile(rf"(?m)^[ \t]*+(?:export[ \t]++)?(\w++)(\+?)=({WORD})?")
 _EXPANSION = re.compile(
-    r"\$\{(\w++)\}|\$(\w++)|\$\((?:[^()]|\([^()]*+\))*+\)|`[^`]*+`|\$\{[^{}]*+\}|\{\{[^{}]*+\}\}"
+    r"\$\{(\w++)\}|\$(\w++)|\$\((?>(?:[^()]|\([^()]*+\))*)\)"
+    r"|`[^`]*+`|\$\{[^{}]*+\}|\{\{[^{}]*+\}\}"
 )
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*+["'\\]?(\w++)""")
 _MAX_VALUE = 4096  # Keeps a variable that is used many times from filling the memory.
