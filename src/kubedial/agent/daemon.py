@@ -15,8 +15,10 @@ from kubedial.agent.decide.step import will_check_assignment
 from kubedial.agent.node.drift_monitor import DriftMonitor
 from kubedial.agent.node.fallback_keeper import FallbackKeeper
 from kubedial.agent.node.host import Host, open_host
+from kubedial.agent.node.host_meter import HostMeter
 from kubedial.agent.node.inspector import NodeInspector
 from kubedial.agent.node.kubelet import provisioning
+from kubedial.agent.node.pods.usage import Cgroups
 from kubedial.agent.node.reloads import PostponedReload
 from kubedial.agent.node.units.systemd import IN_TOUCH, Notifier
 from kubedial.agent.reconciler import Reconciler
@@ -26,6 +28,7 @@ from kubedial.agent.reporting.configz_checker import ConfigzChecker
 from kubedial.agent.reporting.events import build_events
 from kubedial.agent.reporting.metrics import Metrics
 from kubedial.agent.reporting.node_report import build_report
+from kubedial.agent.reporting.use_recorder import UseRecorder
 from kubedial.agent.setup import remote_uninstall
 from kubedial.agent.storage.store import CorruptStoreError, Store
 from kubedial.agent.trial_observer import TrialObserver
@@ -115,6 +118,9 @@ class _Daemon:
     def run(self, notifier: Notifier) -> None:
         # The first reconcile repairs the node, and must not depend on an API server.
         seconds = self._try_to_reconcile()
+        meter = HostMeter(Cgroups.of_host())
+        recorder = UseRecorder(self._store.directory, meter, self._api.publish_host_use)
+        recorder.start(lambda: self._host.config)
         self._api.start()
         # An installer takes READY as proof that this build works, so that waits for a sign-in.
         ready_by: float | None = time.monotonic() + _SIGN_IN_TIMEOUT

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from kubedial.api.host_use import HostUse
 from kubedial.api.meta import API_VERSION, NAMESPACE, Message, Model, Object, Resource, Word
 from kubedial.engine.change.launcher_info import LauncherInfo
 from kubedial.engine.change.policy import Policy
@@ -126,6 +127,9 @@ class Report(Model, frozen=True, kw_only=True):
     """What the node's policy file allows and denies, beyond the default."""
     flags_unavailable: Message = ""
     """Why the node cannot take a profile's `spec.flags`. It is absent if the node can."""
+    host_use: HostUse | None = None
+    """What the host uses outside its pods. It is brought up to date every six hours, and sooner
+    while the history is young or if the use of memory rises sharply."""
     problem: Message = ""
     """Why there are no layers."""
 

@@ -13,6 +13,7 @@ from kubedial.agent.decide.observation import NodeSnapshot
 from kubedial.agent.node.host import Host
 from kubedial.agent.reporting.session import NoNodeError, Session
 from kubedial.api.core import NODES
+from kubedial.api.host_use import HostUse
 from kubedial.api.meta import ObjectT, Resource
 from kubedial.api.nodeconfig import NODE_CONFIGS, NodeConfigStatus, NodeError, NodeKubeletConfig
 from kubedial.api.reasons import node_error
@@ -102,6 +103,7 @@ class ApiSync:
         self._spec_seen: tuple[str, int] | None = None
         self._status: tuple[str, NodeConfigStatus] | None = None
         self._report: Report | None = None
+        self._host_use: HostUse | None = None
         self._work = threading.Event()
         self._events = Recorder(self._get_client, "kubedial-agent")
         self._fetcher: threading.Thread | None = None
@@ -153,6 +155,11 @@ class ApiSync:
     def publish_report(self, report: Report) -> None:
         if self._report != report:
             self._report = report
+            self._work.set()
+
+    def publish_host_use(self, use: HostUse) -> None:
+        if self._host_use != use:
+            self._host_use = use
             self._work.set()
 
     def refresh_snapshot(self, max_age: float, *, with_certificate_requests: bool) -> None:
@@ -243,7 +250,7 @@ class ApiSync:
             # A status belongs to one object. A recreated one waits for the next reconcile.
             if current and status and status[0] == current.metadata.uid:
                 config.publish(_to_server_clock(status[1], session.client.clock_ahead()))
-            report.publish(self._report)
+            report.publish(self._report and replace(self._report, host_use=self._host_use))
         except ClusterError as error:
             log.warning("cannot write the status", extra={"error": error.message})
             time.sleep(backoff.delay(error.retry_after))

@@ -70,7 +70,9 @@ class AgentReports:
         configs: Iterable[NodeKubeletConfig] = (),
         history: Iterable[Revision] = (),
     ) -> None:
-        self.reports = {each.metadata.name: each.status for each in reports}
+        named = {each.metadata.name: each for each in reports}
+        self.reports = {name: each.status for name, each in named.items()}
+        self.reported_at = {name: each.metadata.status_written_at for name, each in named.items()}
         self._configs = {each.metadata.name: each for each in configs}
         self._history = {each.key: each for each in history}
 
@@ -136,9 +138,8 @@ def compute_kind(report: Report) -> bytes:
         ephemeral_storage_bytes=(facts.ephemeral_storage_bytes or 0) // _SIZE_STEP,
         pod_cidrs=tuple(cidr.partition("/")[2] for cidr in facts.pod_cidrs or ()),
     )
-    return msgspec.json.encode(
-        replace(report, facts=rounded, layers=layers and replace(layers, flags=flags))
-    )
+    layers = layers and replace(layers, flags=flags)
+    return msgspec.json.encode(replace(report, facts=rounded, layers=layers, host_use=None))
 
 
 def cache_by_kind(compute: Callable[[NodeKubelet], T]) -> Callable[[NodeKubelet], T]:

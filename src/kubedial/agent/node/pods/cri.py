@@ -24,6 +24,7 @@ _METADATA_NAME, _METADATA_NAMESPACE = 1, 3
 _CONTAINER_SANDBOX_ID, _CONTAINER_LABELS = 2, 8
 _IMAGE_TAGS, _IMAGE_IS_PINNED = 2, 8
 _USAGE_FILE_SYSTEM, _FILE_SYSTEM_MOUNT_POINT = 2, 1
+_USAGE_BYTES, _NUMBER_VALUE = 3, 1
 _LINUX_CGROUP_DRIVER = 1
 _LIST_FILTER, _FILTER_STATE, _STATE_VALUE = 1, 2, 1
 _RUNTIME_STATUS_VERBOSE, _ITEM_STATUS_VERBOSE = 1, 2
@@ -38,6 +39,12 @@ class CgroupDriver(NamedTuple):
     name: str | None
     reported: bool | None
     """Whether the runtime tells the kubelet, which may then use the same."""
+
+
+class ImageStore(NamedTuple):
+    mount_point: str
+    """A directory on the file system that holds images, or "" if it cannot be told."""
+    used_bytes: int
 
 
 def get_endpoint(config: Effective) -> str:
@@ -118,12 +125,12 @@ def find_sandbox_image(endpoint: str) -> str:
     return ""
 
 
-def find_image_mount_point(endpoint: str) -> str:
-    """Return a directory on the file system that holds images, or "" if it cannot be told."""
+def ask_image_store(endpoint: str) -> ImageStore:
     with contextlib.suppress(OSError), _connect(endpoint) as channel:
         for usage in _list(channel, f"{_IMAGES}/ImageFsInfo"):
-            return usage.message(_USAGE_FILE_SYSTEM).text(_FILE_SYSTEM_MOUNT_POINT)
-    return ""
+            mount_point = usage.message(_USAGE_FILE_SYSTEM).text(_FILE_SYSTEM_MOUNT_POINT)
+            return ImageStore(mount_point, usage.message(_USAGE_BYTES).integer(_NUMBER_VALUE))
+    return ImageStore("", 0)
 
 
 def find_pod_process(endpoint: str, uid: str) -> int:

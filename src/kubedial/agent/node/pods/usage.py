@@ -9,12 +9,13 @@ from pathlib import Path
 import msgspec
 
 from kubedial.agent.node.kubelet.probes import get_root_dir
-from kubedial.agent.node.pods.cri import find_image_mount_point, get_endpoint
+from kubedial.agent.node.pods.cri import ask_image_store, get_endpoint
 from kubedial.engine.change.pod_risk.limits import find_lowered_pod_pids_limit
 from kubedial.engine.change.pod_risk.occupancy import Gauge, Occupancy, Usage
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 from kubedial.engine.rules.cgroups import list_pods_cgroups, list_reservation_cgroups
+from kubedial.sources.facts import cgroup_version
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _POD_CGROUP = re.compile(r"pod([0-9a-f_-]{32,36})(?:\.slice)?$")
@@ -51,6 +52,10 @@ class Cgroups:
     def __init__(self, version: int) -> None:
         self._version = version
 
+    @classmethod
+    def of_host(cls) -> "Cgroups":
+        return cls(cgroup_version(_CGROUPS) or 2)
+
     def exists(self, cgroup: str) -> bool:
         return self._locate("memory", cgroup).is_dir()
 
@@ -74,6 +79,16 @@ class Cgroups:
     def pids(self, cgroup: str) -> int | None:
         return _read_int(self._locate("pids", cgroup) / "pids.current")
 
+    def cpu_seconds(self, cgroup: str) -> float | None:
+        if self._version == 1:
+            nanoseconds = _read_int(self._locate("cpuacct", cgroup) / "cpuacct.usage")
+            return None if nanoseconds is None else nanoseconds / 1e9
+        microseconds = self._read_stats(cgroup, "cpu").get("usage_usec")
+        return None if microseconds is None else microseconds / 1e6
+
+    def count_pods(self, pods_cgroup: str) -> int:
+        return len(list(find_pod_cgroups(self._locate("memory", pods_cgroup))))
+
     def pids_by_pod(self, pods_cgroup: str) -> dict[str, int]:
         """Return the number of each pod's processes, by the pod's UID."""
         return {
@@ -85,9 +100,10 @@ class Cgroups:
     def _locate(self, controller: str, cgroup: str) -> Path:
         return _CGROUPS / (controller if self._version == 1 else "") / cgroup.lstrip("/")
 
-    def _read_stats(self, cgroup: str) -> dict[str, int]:
+    def _read_stats(self, cgroup: str, controller: str = "memory") -> dict[str, int]:
         try:
-            lines = (self._locate("memory", cgroup) / "memory.stat").read_text().splitlines()
+            file = self._locate(controller, cgroup) / f"{controller}.stat"
+            lines = file.read_text().splitlines()
             return {name: int(value) for name, value in map(str.split, lines)}
         except (OSError, ValueError):
             return {}
@@ -105,14 +121,18 @@ def _measure_signals(config: Effective, facts: HostFacts, cgroups: Cgroups) -> d
     """Return the eviction signals by name, without those that cannot be read."""
     endpoint = config.get("imageServiceEndpoint") or get_endpoint(config)
     signals = dict(_measure_disk("nodefs", get_root_dir(config)))
-    signals.update(_measure_disk("imagefs", find_image_mount_point(endpoint)))
+    signals.update(_measure_disk("imagefs", ask_image_store(endpoint).mount_point))
     used = cgroups.working_set("/")
     if facts.memory_bytes and used is not None:
         signals["memory.available"] = Gauge(facts.memory_bytes - used, facts.memory_bytes)
     if facts.max_pids:
-        tasks = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
-        signals["pid.available"] = Gauge(facts.max_pids - tasks, facts.max_pids)
+        signals["pid.available"] = Gauge(facts.max_pids - count_tasks(), facts.max_pids)
     return signals
+
+
+def count_tasks() -> int:
+    """Return how many processes and threads the kernel has."""
+    return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
 
 
 def _measure_disk(name: str, directory: str) -> Iterator[tuple[str, Gauge]]:
