@@ -25,6 +25,7 @@ COMMANDS = (
     "validate",
     "diff",
     "audit",
+    "recommend",
     "plan",
     "apply",
     "status",

@@ -106,13 +106,13 @@ def propose_profiles(
     unknown = [node for node in nodes if node.metadata.name not in values]
     shared = _intersect(values.values())
     rest = {name: _subtract(own, shared) for name, own in values.items()}
-    proposals = [Proposal(prefix, _build_target({}, known, unknown), shared, _SHARED_PRIORITY)]
+    proposals = [Proposal(prefix, build_target({}, known, unknown), shared, _SHARED_PRIORITY)]
     label = pool_label or _choose_pool_label(known, rest)
     for value, pool in sorted(_find_pools(known, label, smallest=1 if pool_label else 2).items()):
         added = _intersect(rest[node.metadata.name] for node in pool)
         rest |= {node.metadata.name: _subtract(rest[node.metadata.name], added) for node in pool}
         name = build_name(prefix, "pool", value or label.rpartition("/")[2])
-        target = _build_target({label: value}, pool, unknown)
+        target = build_target({label: value}, pool, unknown)
         proposals.append(Proposal(name, target, added, _POOL_PRIORITY))
     alike: dict[str, list[str]] = defaultdict(list)
     for name in sorted(rest):
@@ -126,7 +126,7 @@ def propose_for_nodes(prefix: str, names: Sequence[str], values: Values) -> Prop
     return Proposal(name, {"nodeNames": list(names)}, values, _NODE_PRIORITY)
 
 
-def _build_target(labels: dict[str, str], members: list[Node], unknown: list[Node]) -> Target:
+def build_target(labels: dict[str, str], members: list[Node], unknown: list[Node]) -> Target:
     """Select `members` by label, unless no hostname label can exclude the `unknown` nodes."""
     selector: dict[str, Any] = {"matchLabels": labels} if labels else {}
     hosts = {

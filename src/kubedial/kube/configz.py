@@ -6,9 +6,9 @@ import queue
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -22,6 +22,8 @@ from kubedial.kube.kubeconfig import Kubeconfig
 Reason = Literal[
     "Forbidden", "Unreachable", "ConfigzOff", "CertificateRefused", "Malformed", "Gone"
 ]
+
+_Answer = TypeVar("_Answer")
 
 _LARGEST_REPLY = 2**20
 _TRIES = 5
@@ -114,10 +116,15 @@ def read_configz(client: Client, node: Node, timeout: float) -> dict[str, Any] |
 def read_each_configz(
     client: Client, nodes: Sequence[Node], limits: Limits
 ) -> Iterator[tuple[Node, dict[str, Any] | ConfigzFailure]]:
-    """Run `read_configz` for many nodes at once, and yield the results as they arrive."""
+    return ask_each_node(nodes, limits, lambda node: read_configz(client, node, limits.timeout))
+
+
+def ask_each_node(
+    nodes: Sequence[Node], limits: Limits, ask: Callable[[Node], _Answer]
+) -> Iterator[tuple[Node, _Answer]]:
+    """Run `ask` for many nodes at once, and yield the results as they arrive."""
     waiting: queue.SimpleQueue[Node] = queue.SimpleQueue()
-    answers: queue.SimpleQueue[tuple[Node, dict[str, Any] | ConfigzFailure] | Exception]
-    answers = queue.SimpleQueue()
+    answers: queue.SimpleQueue[tuple[Node, _Answer] | Exception] = queue.SimpleQueue()
     limiter, abandoned = _RateLimiter(limits.per_second), threading.Event()
 
     def work() -> None:
@@ -126,7 +133,7 @@ def read_each_configz(
                 node = waiting.get_nowait()
                 if abandoned.wait(limiter.delay()):
                     return
-                answers.put((node, read_configz(client, node, limits.timeout)))
+                answers.put((node, ask(node)))
         except queue.Empty:
             return
         except Exception as error:

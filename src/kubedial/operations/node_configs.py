@@ -55,6 +55,10 @@ def read_kubelets(client: Client, name: str | None = None) -> Kubelets:
         agents = read_agent_reports(client, name)
     except (NotInstalledError, DeniedError):
         agents = AgentReports()
+    return read_kubelets_of(client, nodes, agents)
+
+
+def read_kubelets_of(client: Client, nodes: list[Node], agents: AgentReports) -> Kubelets:
     known, unreported, unread = [], [], {}
     for node in nodes:
         try:

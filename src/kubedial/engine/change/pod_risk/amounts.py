@@ -16,7 +16,7 @@ Amount = Fraction | int
 SMALL_POD = {"cpu": Fraction(10, 1000), "memory": Fraction(16 * 2**20), "pid": Fraction(16)}
 """What the smallest useful pod needs. The pids are for the runtime's threads that start it."""
 
-_SIGNALS = {"memory": "memory.available", "ephemeral-storage": "nodefs.available"}
+SIGNALS = {"memory": "memory.available", "ephemeral-storage": "nodefs.available"}
 
 
 def find_capacity(resource: str, facts: HostFacts) -> int | None:
@@ -44,8 +44,8 @@ def find_allocatable(
     if capacity is None:
         return None
     withheld = sum_reserved(config, resource)
-    if resource in _SIGNALS and config.flags.get(IGNORE_EVICTION) != "true":
-        withheld += read_threshold(config, "evictionHard", _SIGNALS[resource], capacity)
+    if resource in SIGNALS and config.flags.get(IGNORE_EVICTION) != "true":
+        withheld += read_threshold(config, "evictionHard", SIGNALS[resource], capacity)
     if resource == "memory":
         withheld += occupancy.huge_page_bytes
     return max(capacity - withheld, Fraction(0))
@@ -70,13 +70,13 @@ def sum_reserved(config: Effective, resource: str) -> Fraction:
 def find_main_reservation(config: Effective, resource: str) -> FieldPath:
     """Return the field to name in a message when pods have too little of a resource."""
     reservations = _read_reservations(config, resource)
-    if not any(reservations.values()) and resource in _SIGNALS:
-        return ("evictionHard", _SIGNALS[resource])
+    if not any(reservations.values()) and resource in SIGNALS:
+        return ("evictionHard", SIGNALS[resource])
     return max(reservations, key=reservations.__getitem__)
 
 
 def read_threshold(config: Effective, field: str, signal: str, capacity: int) -> Fraction:
-    return _parse_threshold(config.get(field, signal, default="0%"), capacity)
+    return parse_threshold(config.get(field, signal, default="0%"), capacity)
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,7 +102,7 @@ def describe_shortage(resource: str, left: Amount, need: str, amount: Amount) ->
 
 
 @functools.lru_cache(maxsize=256)
-def _parse_threshold(text: str, capacity: int) -> Fraction:
+def parse_threshold(text: str, capacity: int) -> Fraction:
     if text in DISABLED:
         return Fraction(0)
     return read_quantity(text[:-1]) * capacity / 100 if text.endswith("%") else read_quantity(text)

@@ -1,0 +1,1 @@
+"""Advises on reservations and eviction thresholds, from what the hosts use. Pure."""
