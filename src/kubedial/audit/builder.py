@@ -2,14 +2,15 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from kubedial.api.core import Pod
 from kubedial.api.meta import clipped
-from kubedial.audit import results, settings, unsafe, upgrades
+from kubedial.audit import capacity, results, settings, unsafe, upgrades
 from kubedial.audit.grouping import build_groups
 from kubedial.audit.nodes import AddressedNode, remove_identity
 from kubedial.audit.reports import Disks, OnDisk, check_drift
@@ -23,6 +24,7 @@ from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load
 from kubedial.engine.release import Release
 from kubedial.errors import UsageError
+from kubedial.fleet.model.capacity import Measurement, is_windows
 from kubedial.fleet.model.reported_config import AgentReports
 
 _LONGEST_MESSAGE = 400
@@ -61,6 +63,7 @@ class AuditBuilder:
         self._checked: dict[tuple[int, int, bool], tuple[list[Concern], dict[str, str]]] = {}
         self._in_use: dict[str, _Loaded] = {}
         self._nodes: list[AuditedNode] = []
+        self._linux: list[tuple[AddressedNode, Effective]] = []
         self._findings: dict[Concern, list[str]] = defaultdict(list)
         self._unread: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         self._origins: dict[str, dict[str, Counter[str]]] = defaultdict(dict)
@@ -91,7 +94,18 @@ class AuditBuilder:
             loaded = None
         self._record(node, "report" if loaded else "none", loaded, disk)
 
-    def finish(self, time: datetime, server: str, selector: str) -> Audit:
+    def skip(self, what: str) -> None:
+        self._skipped.append(what)
+
+    def finish(
+        self,
+        time: datetime,
+        server: str,
+        selector: str,
+        measured: Mapping[str, Measurement] = {},
+        pods: Mapping[str, Sequence[Pod]] | None = None,
+    ) -> Audit:
+        """`measured` and `pods` are by node. Without `pods`, the audit has no pools."""
         nodes = sorted(self._nodes, key=lambda node: node.name)
         in_use = {key: self._in_use[key] for node in nodes if (key := node.configuration)}
         own = {key: each.settings for key, each in in_use.items()}
@@ -100,6 +114,7 @@ class AuditBuilder:
             results.AuditFinding(**msgspec.structs.asdict(concern), nodes=tuple(sorted(names)))
             for concern, names in self._findings.items()
         ]
+        findings += capacity.find_overuse(self._linux, measured)
         findings.sort(key=lambda f: (f.severity, -len(f.nodes), f.rule, f.field, f.message))
         unread = [
             results.UnreadNodes(
@@ -122,6 +137,9 @@ class AuditBuilder:
             nodes=tuple(nodes),
             configurations={key: self._build_configuration(each) for key, each in in_use.items()},
             defaults={str(each.release): each.settings.defaults for each in in_use.values()},
+            pools=msgspec.UNSET
+            if pods is None
+            else capacity.build_pools(self._linux, measured, pods),
         )
 
     def _measure_deviation(self, loaded: _Loaded) -> int:
@@ -168,11 +186,12 @@ class AuditBuilder:
         if loaded:
             self._in_use[loaded.key] = loaded
             # Nodes that are alike share these objects, and so are checked only once.
-            is_linux = labels.get("kubernetes.io/os") != "windows"
+            is_linux = not is_windows(node)
             key = (id(loaded), id(disk), is_linux)
             if key not in self._checked:
                 self._checked[key] = self._check(node, loaded, disk, is_linux)
             shared, origins = self._checked[key]
+            self._linux += [(node, loaded.running)] if is_linux else []
             concerns += shared
             concerns += unsafe.check_pod_addresses(loaded.running, node.spec.pod_cidrs)
             for field, origin in origins.items():

@@ -80,6 +80,28 @@ class UnreadNodes(AuditRecord, frozen=True, kw_only=True):
     nodes: Names
 
 
+class Split(AuditRecord, frozen=True, kw_only=True):
+    """How one resource of a pool is divided, in bytes or thousandths of a CPU."""
+
+    capacity: int
+    reserved: int
+    """What is not allocatable: the reservations and the hard eviction threshold."""
+    host: int
+    host_beyond_reserved: int
+    requested: int
+    free: int
+    """What is allocatable, and neither requested nor used by the host."""
+
+
+class Pool(AuditRecord, frozen=True, kw_only=True):
+    label: str | None
+    """The KEY=VALUE label that names it. It is None for the nodes that have no such label."""
+    nodes: Names
+    unmeasured: int
+    """How many of the nodes count as using nothing outside pods, because that is unknown."""
+    resources: dict[str, Split]
+
+
 class _Header(AuditRecord, frozen=True, kw_only=True):
     kind: str = ""
     format: int = 0
@@ -101,6 +123,8 @@ class Audit(AuditRecord, frozen=True, kw_only=True):
     configurations: dict[str, Configuration]
     defaults: dict[str, Values]
     """The default values of each release."""
+    pools: tuple[Pool, ...] | msgspec.UnsetType = msgspec.UNSET
+    """It is absent if the pods were not listed, as in an audit that the first release saved."""
 
     def fails(self, strict: bool) -> bool:
         has_findings = any(strict or each.severity == "error" for each in self.findings)

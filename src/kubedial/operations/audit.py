@@ -13,6 +13,7 @@ from kubedial.fleet.model.reported_config import AgentReports
 from kubedial.kube.client import Client
 from kubedial.kube.configz import ConfigzFailure, Limits, read_each_configz
 from kubedial.kube.errors import DeniedError, NotInstalledError
+from kubedial.operations.host_use import measure_hosts, read_pods_by_node
 from kubedial.operations.node_configs import read_agent_reports, read_kubeadm_text
 from kubedial.operations.snapshot import list_nodes
 
@@ -23,8 +24,13 @@ def take_audit(
     target: Release | None,
     limits: Limits,
     track: Callable[[Iterable[Any], int], Iterable[Any]],
+    *,
+    with_pools: bool,
 ) -> Audit:
-    """Audit the selected nodes. Their answers pass through `track`, which shows the progress."""
+    """Audit the selected nodes. Their answers pass through `track`, which shows the progress.
+
+    The pools' capacity takes a list of every pod, so it is added only `with_pools`.
+    """
     # This request goes first, so that bad credentials are the error shown.
     nodes = {node.metadata.name: node for node in list_nodes(client, ADDRESSED_NODES, selector)}
     agents, kubeadm, skipped = AgentReports(), None, []
@@ -40,9 +46,17 @@ def take_audit(
     except DeniedError:
         skipped.append("kubeadm's ConfigMap: you may not read kube-system/kubelet-config")
     builder = AuditBuilder(agents, kubeadm, target, skipped)
+    answering = set()
     for asked, answer in track(read_each_configz(client, list(nodes.values()), limits), len(nodes)):
         if isinstance(answer, ConfigzFailure):
             builder.add_unread(nodes[asked.metadata.name], *answer)
         else:
             builder.add(nodes[asked.metadata.name], answer)
-    return builder.finish(client.now(), client.server, selector)
+            answering.add(asked.metadata.name)
+    # A kubelet that did not answer is not waited for again.
+    known = (node for name, node in nodes.items() if name in answering or name in agents.reports)
+    measured = measure_hosts(client, known, agents, limits, brief=True)
+    pods = read_pods_by_node(client) if with_pools else None
+    if with_pools and pods is None:
+        builder.skip("the pools' capacity: you may not list pods")
+    return builder.finish(client.now(), client.server, selector, measured, pods)

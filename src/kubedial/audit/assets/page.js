@@ -149,6 +149,50 @@ function drawMap() {
     found.length && element("div.scroll", table), rest(found, MOST_ROWS), rest(columns, MOST_COLUMNS));
 }
 
+// In the order in which they are drawn. The first two make up what is reserved.
+const PARTS = [
+  ["host", "Used by the host", (split) => split.host - split.hostBeyondReserved],
+  ["reserved", "Reserved, not used", (split) => split.reserved - split.host + split.hostBeyondReserved],
+  ["beyond", "Used by the host, not reserved", (split) => split.hostBeyondReserved],
+  ["requested", "Requested by pods", (split) => split.requested],
+  ["free", "Free", (split) => split.free],
+];
+
+function formatAmount(resource, amount) {
+  const units = resource === "cpu" ? [[1000, " CPUs"], [1, "m"]] : [[2 ** 40, " TiB"], [2 ** 30, " GiB"], [2 ** 20, " MiB"]];
+  const [size, unit] = units.find(([each]) => amount >= 2 * each) ?? units.at(-1);
+  return (amount / size).toLocaleString("en", { maximumFractionDigits: amount < 100 * size ? 1 : 0 }) + unit;
+}
+
+function bar(resource, split) {
+  const amount = (value) => formatAmount(resource, value);
+  const parts = PARTS.filter(([, , sizeOf]) => sizeOf(split) > 0).map(([kind, title, sizeOf]) => {
+    const part = element(`span.${kind}`);
+    part.style.flexGrow = sizeOf(split);
+    part.title = `${title}: ${amount(sizeOf(split))}`;
+    return part;
+  });
+  const figures = [["reserved", split.reserved], ["host", split.host], ["requested", split.requested], ["free", split.free]];
+  const text = figures.map(([name, value]) => `${name} ${amount(value)}`).join(" \u00b7 ");
+  const name = element("span", resource === "cpu" ? "CPU" : "Memory", element("small", amount(split.capacity)));
+  return element("div.split", name, element("div", element("div.bar", parts), element("small", text)));
+}
+
+function drawCapacity() {
+  const pools = audit.pools ?? [];
+  const nameOf = (pool) => pool.label ?? (pools.length > 1 ? "Other nodes" : "All nodes");
+  const found = pools.filter((pool) => matching(pool.nodes).length);
+  const item = (pool) => {
+    const details = () => [element("h2", nameOf(pool)), nodeListing(pool.nodes)];
+    const unknown = pool.unmeasured && element("span.quiet", `, of which ${pool.unmeasured} not measured`);
+    const title = element("p", element("b", nameOf(pool)), " ", button("button", details, counted(pool.nodes.length, "node")), unknown);
+    return element("li.problem", title, Object.entries(pool.resources).map((each) => bar(...each)));
+  };
+  const legend = element("ul.legend", PARTS.map(([kind, title]) => element("li", element(`span.${kind}`), title)));
+  const list = element("ul", found.slice(0, MOST_ROWS).map(item));
+  fill("capacity", found.length ? [element("h2", "Capacity of each pool"), legend, list, rest(found, MOST_ROWS)] : []);
+}
+
 function drawProblems(id, title, problems) {
   const found = problems.filter((p) => matches(p.rule, p.field, p.message) || matching(p.nodes).length);
   const item = ({ severity, rule, message, fix, nodes: names }) => {
@@ -164,6 +208,7 @@ function drawProblems(id, title, problems) {
 
 function draw() {
   drawMap();
+  drawCapacity();
   const unread = audit.unread.map((u) => ({ ...u, severity: "unread", rule: u.reason, field: "" }));
   drawProblems("unread", "Nodes that could not be read", unread);
   drawProblems("findings", "Findings", audit.findings);

@@ -74,7 +74,10 @@ def command(
     else:
         selector = selector or (before.selector if before else "")
         limits = Limits(concurrency=concurrency, per_second=qps)
-        audit = take_audit(options.connect(), selector, target, limits, _show_progress)
+        with_pools = bool(save) or (output not in ("text", "wide") and not before)
+        audit = take_audit(
+            options.connect(), selector, target, limits, _show_progress, with_pools=with_pools
+        )
     if before and before.server != audit.server:
         print_note(f"{earlier} is an audit of another cluster, {before.server}")
     comparison = compare(before, audit) if before else None
