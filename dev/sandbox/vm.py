@@ -37,8 +37,10 @@ _ALTERNATIVES = {
     },
 }
 
+MEMORY = "2G"
+
 _KERNEL_OPTIONS = (
-    *("mem=2G", "seccomp=on", "ubd0=disk", "root=/dev/ubda", "rw"),
+    *("seccomp=on", "ubd0=disk", "root=/dev/ubda", "rw"),
     *("con=null", "con0=null,fd:1", "uml_dir=.", "umid=uml"),
     # Left to itself, Linux writes a file out after 30 s, or when it is renamed over another.
     # Either would hide a missing fsync.
@@ -90,7 +92,14 @@ class VirtualMachine(Machine):
         self._apply_link_state()
         self._spawn(
             self.console.log.stem,
-            *(*_WITH_OWN_SHM, *on_one_cpu, "./linux", *_KERNEL_OPTIONS, *interfaces),
+            *(
+                *_WITH_OWN_SHM,
+                *on_one_cpu,
+                "./linux",
+                f"mem={MEMORY}",
+                *_KERNEL_OPTIONS,
+                *interfaces,
+            ),
             # The only directory of the host that the machine can mount.
             f"hostfs={binaries(self._cluster_release).parents[1]}",
         )

@@ -1,10 +1,13 @@
 """The audit's page, in a real browser."""
 
 import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from kubedial.audit.page import render_page
+from kubedial.audit.results import parse_audit
 from sandbox.browser import find_chromium
 from tests.audit.fleets import Survey
 
@@ -109,3 +112,26 @@ def test_a_group_beyond_the_first_hundred_is_reached_by_the_filter(show):
     assert len(texts(page, "tbody tr")) == 100
     page.fill("#filter", "n119")
     assert texts(page, "td") == ["120"]
+
+
+def test_each_pools_capacity_is_drawn_to_scale(show):
+    survey = Survey().add("n", labels={"pool": MARKUP}).add("other")
+    page = show(survey.using("n", 2148, requested="8Gi"))
+    assert texts(page, "#capacity b") == [f"pool={MARKUP}", "Other nodes"]
+    bar = page.locator(".bar").first
+    mebibytes = {
+        each.get_attribute("class"): each.bounding_box()["width"]
+        / bar.bounding_box()["width"]
+        * 16384
+        for each in bar.locator("span").all()
+    }
+    expected = {"host": 1124, "beyond": 1024, "requested": 8192, "free": 6044}
+    assert mebibytes == pytest.approx(expected, rel=0.03)
+    page.fill("#filter", "other")
+    assert texts(page, "#capacity b") == ["Other nodes"]
+
+
+def test_an_audit_of_the_first_release_is_drawn_without_pools(show):
+    saved = parse_audit("saved", Path(__file__).with_name("audit-format-1.json").read_bytes())
+    page = show(SimpleNamespace(audit=lambda: saved))
+    assert (len(texts(page, "tbody tr")), texts(page, "#capacity")) == (len(saved.groups), [])

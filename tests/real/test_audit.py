@@ -17,6 +17,7 @@ from click.testing import CliRunner
 
 from benchmarks import kubelets
 from kubedial.cli import main
+from kubedial.engine.scalars import parse_quantity
 from sandbox import Sandbox, product, wait_for
 from tests.docs import manual
 from tests.real.sharing import shared_fixture
@@ -71,6 +72,8 @@ def test_with_nothing_installed_it_finds_one_edited_node_and_its_field(cluster):
 
     edit(cluster.node("new"), maxPods=77)
     wait_for(lambda: cluster.configz("new")["maxPods"] == 77, "the edit to run")
+    # A kubelet that has just started has no summary yet.
+    wait_for(lambda: not audit(cluster)["pools"][0]["unmeasured"], "both hosts to be measured")
     found = audit(cluster)
     change = [{"field": "maxPods", "before": 110, "after": 77}]
     assert [(g["nodes"], g["differences"]) for g in found["groups"] if g["odd"]] == [
@@ -87,6 +90,23 @@ def test_with_nothing_installed_it_finds_one_edited_node_and_its_field(cluster):
     shown = cluster.run("sh", "-c", example.command).stdout
     assert example.shows(shown.replace(found["server"], "https://127.0.0.1:33889")), shown
     assert "Usage: kubectl dial audit" in cluster.kubectl("dial", "audit", "--help")
+
+
+def test_without_agents_the_kubelets_summaries_give_advice_and_the_pools(cluster):
+    def advise():
+        result = kubedial(cluster, "recommend", "-l=kubernetes.io/hostname=old")
+        return "old uses" in result.stderr and result
+
+    result = wait_for(advise, "the kubelet's first summary")
+    assert "only one reading, from the kubelet's summary" in result.stderr
+    assert yaml.safe_load(result.stdout)["spec"]["nodeNames"] == ["old"]
+    found = audit(cluster, "-l=kubernetes.io/hostname=old")
+    assert "host-over-reservation" in {each["rule"] for each in found["findings"]}
+    status = json.loads(cluster.kubectl("get", "node", "old", "-o=json"))["status"]
+    memory = found["pools"][0]["resources"]["memory"]
+    allocatable = parse_quantity(status["allocatable"]["memory"])
+    assert memory["capacity"] - memory["reserved"] == allocatable
+    assert 10 * 2**20 < memory["host"] < 2**30
 
 
 @pytest.mark.parametrize(
@@ -240,6 +260,11 @@ def test_doctor_and_watch_follow_an_agent_in_and_its_report_then_stands_in(clust
     assert CONFIG in str(configuration["origins"]["clusterDomain"])
     assert "hunter2" in str(cluster.configz("new"))
     assert "hunter2" not in kubedial(cluster, "audit", "-o=html").output
+
+    advice = kubedial(cluster, "recommend", only_new)
+    assert "Agents have measured 1 node" in advice.stderr
+    planned = cluster.run("kubedial", "plan", "-f-", input=advice.stdout).stdout
+    assert "systemReserved.memory" in planned
 
     cluster.node("new").run("systemctl", "stop", "kubelet")
     down = audit(cluster, only_new)

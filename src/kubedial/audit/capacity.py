@@ -75,7 +75,7 @@ def _sum_splits(nodes: Sequence[tuple[NodeCapacity, Effective]], resource: str) 
         )
         host, requested = node.measurement.find_high(resource) or 0, node.sum_requests(resource)
         beyond = max(allocatable + host - capacity, Fraction(0))
-        parts = {
+        parts: dict[str, Fraction | int] = {
             "capacity": capacity,
             "reserved": capacity - allocatable,
             "host": host,

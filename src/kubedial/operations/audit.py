@@ -53,8 +53,9 @@ def take_audit(
         else:
             builder.add(nodes[asked.metadata.name], answer)
             answering.add(asked.metadata.name)
-    # A kubelet that did not answer is not waited for again.
-    known = (node for name, node in nodes.items() if name in answering or name in agents.reports)
+    # A kubelet that did not answer is not asked for the summary that an agent has not given.
+    measuring = {name for name, report in agents.reports.items() if report.host_use}
+    known = (node for name, node in nodes.items() if name in answering or name in measuring)
     measured = measure_hosts(client, known, agents, limits, brief=True)
     pods = read_pods_by_node(client) if with_pools else None
     if with_pools and pods is None:

@@ -9,6 +9,7 @@ import click
 from kubedial.advice import sizing
 from kubedial.advice.groups import Group
 from kubedial.advice.profiles import ALLOCATABLE, Advice
+from kubedial.api.host_use import HostUse
 from kubedial.cli.output.terminal import print_wrapped
 from kubedial.engine.words import format_count, format_list
 from kubedial.fleet.model.capacity import format_size
@@ -49,6 +50,8 @@ def _describe_history(group: Group) -> Iterator[str]:
     if minutes := [each.use.minutes for each in measured if each.source == "agent"]:
         span = " to ".join(dict.fromkeys(map(_format_minutes, (min(minutes), max(minutes)))))
         yield f"Agents have measured {format_count(len(minutes))} for {span}."
+    if stalls := _list_stalls([each.use for each in measured]):
+        yield f"Pressure has reached: {', '.join(stalls)}."
     if count := sources["silent agent"]:
         yield f"The agents of {format_count(count)} have reported nothing for over a day."
     if count := sources["kubelet"]:
@@ -59,6 +62,16 @@ def _describe_history(group: Group) -> Iterator[str]:
         yield "Without an agent, a flag that would mask a value cannot be seen."
     if not sizing.has_long_history(group):
         yield f"The history is short (under {sizing.LONG_HISTORY_DAYS} days), so values only rise."
+
+
+def _list_stalls(uses: Sequence[HostUse]) -> list[str]:
+    pressures = {
+        "memory": [each.memory_pressure for each in uses],
+        "CPU": [each.cpu_pressure for each in uses],
+        "disks": [each.io_pressure for each in uses],
+    }
+    worst = {name: max(each.high if each else 0 for each in v) for name, v in pressures.items()}
+    return [f"{name} {percent}%" for name, percent in worst.items() if percent]
 
 
 def _format_minutes(minutes: int) -> str:
