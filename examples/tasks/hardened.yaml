@@ -1,18 +1,20 @@
-# Close the kubelet to callers without credentials. See docs/tasks/harden-kubelets.md.
+# What `kubedial recommend --harden` prints for kubeadm's nodes. See docs/tasks/harden-kubelets.md.
 apiVersion: kubedial.io/v1beta1
 kind: KubeletProfile
 metadata:
-  name: hardened
+  name: recommended-hardening
 spec:
   nodeSelector: {}
+  priority: 10
   config:
-    authentication:
-      anonymous: {enabled: false}
-      webhook: {enabled: true}
-    authorization: {mode: Webhook}
-    readOnlyPort: 0
-    tlsMinVersion: VersionTLS12
-    enableProfilingHandler: false
-    enableDebugFlagsHandler: false
+    podPidsLimit: 8192
+    seccompDefault: true
+    tlsCipherSuites:
+      - TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
+      - TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256
+      - TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384
+      - TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384
+      - TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305
+      - TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305
   rollout:
-    requireApproval: true # Stop after the canary, so that you can check your monitoring.
+    requireApproval: true

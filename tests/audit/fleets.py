@@ -20,7 +20,16 @@ from kubedial.fleet.model.capacity import Measurement
 from kubedial.fleet.model.reported_config import AgentReports
 
 GIB = 2**30
-SOUND = {"kubeReserved": {"cpu": "100m", "memory": "1Gi"}, "rotateCertificates": True}
+SOUND = {
+    "kubeReserved": {"cpu": "100m", "memory": "1Gi"},
+    "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}},
+    "rotateCertificates": True,
+    "serverTLSBootstrap": True,
+    "tlsMinVersion": "VersionTLS13",
+    "podPidsLimit": 4096,
+    "seccompDefault": True,
+    "protectKernelDefaults": True,
+}
 SECRETS = {
     "staticPodURL": "https://me:hunter2@pods.example/?token=hunter2",
     "staticPodURLHeader": {"Authorization": ["Bearer hunter2"]},

@@ -97,13 +97,12 @@ def test_spellings_and_what_is_each_nodes_own_are_no_difference():
     ("config", "found"),
     [
         ({}, {}),
-        ({"authentication": {"anonymous": {"enabled": True}}}, {"anonymous-access": "warning"}),
         (
             {
                 "authentication": {"anonymous": {"enabled": True}},
                 "authorization": {"mode": "AlwaysAllow"},
             },
-            {"anonymous-access": "error", "always-allow": "error"},
+            {"anonymous-access": "error", "always-allow": "error", "client-ca-missing": "warning"},
         ),
         ({"readOnlyPort": 10255}, {"read-only-port": "warning"}),
         ({"evictionHard": {"nodefs.available": "5%"}}, {"eviction-defaults-dropped": "warning"}),

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from kubedial.audit.comparison import compare
 from kubedial.audit.results import parse_audit
 from kubedial.cli import main
+from tests.audit import fleets
 from tests.audit.fleets import Survey
 
 SAVED = Path(__file__).with_name("audit-format-1.json")
@@ -40,9 +41,11 @@ def test_every_node_and_finding_is_printed():
         assert each["fix"] in printed
 
 
-def test_only_real_changes_show_against_a_new_audit():
+def test_only_real_changes_show_against_a_new_audit(monkeypatch):
+    then = {key: fleets.SOUND[key] for key in ("kubeReserved", "rotateCertificates")}
+    monkeypatch.setattr(fleets, "SOUND", then)
     now = Survey(kubeadm={}, target="1.35").add("web", 5).add("dense", 2, maxPods=250).add("open")
     found = compare(parse_audit("saved", SAVED.read_bytes()), now.audit())
     assert (found.unchanged, [each.nodes for each in found.changed]) == (7, [("open",)])
-    assert found.new_findings == ()
+    assert all(each.cis for each in found.new_findings), "only new rules find anything"
     assert {each.field for each in found.resolved_findings} == {"readOnlyPort"}

@@ -1,1 +1,1 @@
-"""Advises on reservations and eviction thresholds, from what the hosts use. Pure."""
+"""Advises on reservations, from what the hosts use, and on hardening. Pure."""

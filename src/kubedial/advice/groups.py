@@ -5,13 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from kubedial.advice.survey import Survey
 from kubedial.api.core import Node
 from kubedial.convert.import_profiles import Target, build_target
+from kubedial.engine.change.dropin import attribute_to_profiles
 from kubedial.engine.change.pod_risk.amounts import count_slots
 from kubedial.engine.effective import Effective
+from kubedial.errors import KubedialError
 from kubedial.fleet.model.capacity import NodeCapacity, find_pool_label
 from kubedial.fleet.model.nodes import FleetNode
-from kubedial.fleet.model.reported_config import NodeKubelet
+from kubedial.fleet.model.reported_config import NodeKubelet, cache_by_kind
+from kubedial.fleet.model.selection import select
 
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _ROLE = "node-role.kubernetes.io/"
@@ -42,6 +46,32 @@ class Member(NamedTuple):
 
 
 Group = Sequence[Member]
+
+
+def list_members(survey: Survey) -> tuple[list[Member], dict[str, str]]:
+    """Return the nodes to advise on, and why each other one that was asked for is left out."""
+    automatic = [(p.spec.auto_reserve, select(p, survey.nodes)) for p in survey.profiles]
+    members, unread, load = [], dict(survey.unread), cache_by_kind(_load)
+    for kubelet in survey.kubelets:
+        name = kubelet.name
+        pods, measurement = survey.pods.get(name, ()), survey.measurements[name]
+        capacity = NodeCapacity.of(kubelet.node, pods, measurement)
+        sized = [each.auto_reserve for each in kubelet.active]
+        sized += [resources for resources, selected in automatic if name in selected]
+        try:
+            if not (capacity.find_capacity("memory") and capacity.find_capacity("cpu")):
+                raise KubedialError("its Node gives no capacity")
+            config, auto_reserved = load(kubelet), frozenset[str]().union(*sized)
+            members.append(Member(survey.nodes[name], kubelet, config, capacity, auto_reserved))
+        except KubedialError as error:
+            unread[name] = error.message
+    return members, unread
+
+
+def _load(kubelet: NodeKubelet) -> Effective:
+    composed = kubelet.compose()
+    effective = composed.effective or kubelet.load()
+    return attribute_to_profiles(effective, composed.layers, composed.profiles)
 
 
 def build_groups(members: Iterable[Member]) -> list[Group]:

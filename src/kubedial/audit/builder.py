@@ -4,13 +4,13 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
 from kubedial.api.core import Pod
 from kubedial.api.meta import clipped
-from kubedial.audit import capacity, results, settings, unsafe, upgrades
+from kubedial.audit import capacity, cis, host_risks, results, settings, upgrades
 from kubedial.audit.grouping import build_groups
 from kubedial.audit.nodes import AddressedNode, remove_identity
 from kubedial.audit.reports import Disks, OnDisk, check_drift
@@ -60,7 +60,7 @@ class AuditBuilder:
         self._kubeadm_text, self._target, self._skipped = kubeadm, target, list(skipped)
         self._kubeadm: dict[Release, Settings | None] = {}
         self._loaded: dict[str, _Loaded] = {}
-        self._checked: dict[tuple[int, int, bool], tuple[list[Concern], dict[str, str]]] = {}
+        self._checked: dict[tuple[object, ...], tuple[list[Concern], dict[str, str]]] = {}
         self._in_use: dict[str, _Loaded] = {}
         self._nodes: list[AuditedNode] = []
         self._linux: list[tuple[AddressedNode, Effective]] = []
@@ -115,7 +115,7 @@ class AuditBuilder:
             for concern, names in self._findings.items()
         ]
         findings += capacity.find_overuse(self._linux, measured)
-        findings.sort(key=lambda f: (f.severity, -len(f.nodes), f.rule, f.field, f.message))
+        findings.sort(key=_rank)
         unread = [
             results.UnreadNodes(
                 reason=reason,
@@ -187,13 +187,13 @@ class AuditBuilder:
             self._in_use[loaded.key] = loaded
             # Nodes that are alike share these objects, and so are checked only once.
             is_linux = not is_windows(node)
-            key = (id(loaded), id(disk), is_linux)
+            too_many = list(host_risks.check_pod_addresses(loaded.running, node.spec.pod_cidrs))
+            key = (id(loaded), id(disk), is_linux, *too_many)
             if key not in self._checked:
                 self._checked[key] = self._check(node, loaded, disk, is_linux)
             shared, origins = self._checked[key]
             self._linux += [(node, loaded.running)] if is_linux else []
             concerns += shared
-            concerns += unsafe.check_pod_addresses(loaded.running, node.spec.pod_cidrs)
             for field, origin in origins.items():
                 self._origins[loaded.key].setdefault(field, Counter())[origin] += 1
         for concern in dict.fromkeys(concerns):
@@ -206,17 +206,19 @@ class AuditBuilder:
         _, release, running, own = loaded
         reported = self._find_reported_origins(node, loaded, disk) if disk else {}
         kubeadm = self._load_kubeadm(release) if is_linux else None
-        concerns = list(unsafe.check_access(running))
+        concerns = [each.to_concern() for each in cis.find_failures(running, is_linux=is_linux)]
+        concerns += host_risks.check_pod_addresses(running, node.spec.pod_cidrs)
         if is_linux:
-            concerns += unsafe.check_host_protection(running)
+            concerns += host_risks.check_host_protection(running)
+        unsafe = {each.field for each in concerns}
         if release != running.release:
             concerns.append(_describe_unknown_release(release, running.release))
         if kubeadm:
             path = disk.layers.config.path if disk and disk.layers.config else KUBEADM_FILE
-            concerns += upgrades.check_against_kubeadm(own, kubeadm, reported, path)
+            concerns += upgrades.check_against_kubeadm(own, kubeadm, reported, path, unsafe)
         if self._target and is_linux:
             layers = disk.layers if disk else None
-            concerns += upgrades.check_against_release(running, own, layers, self._target)
+            concerns += upgrades.check_against_release(running, own, layers, self._target, unsafe)
         return concerns, _describe_origins(own, kubeadm, reported)
 
     def _find_reported_origins(
@@ -243,6 +245,13 @@ class AuditBuilder:
                 self._kubeadm[release] = None
                 self._skipped.append(f"kubeadm's ConfigMap: kubelet {release} could not load it")
         return self._kubeadm.get(release)
+
+
+def _rank(finding: results.AuditFinding) -> tuple[int, bool, int, str, str, str]:
+    """Sort by severity. What only lacks hardening goes after what is specific to this fleet."""
+    severity = get_args(results.Severity).index(finding.severity)
+    is_usual = finding.rule in cis.FAILED_BY_DEFAULT
+    return severity, is_usual, -len(finding.nodes), finding.rule, finding.field, finding.message
 
 
 def _describe_origins(

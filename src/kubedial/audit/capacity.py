@@ -13,9 +13,8 @@ from kubedial.fleet.model.capacity import (
     NodeCapacity,
     find_pool_label,
     format_size,
+    to_whole_units,
 )
-
-_UNITS = {"memory": 1, "cpu": 1000}
 
 Running = Sequence[tuple[Node, Effective]]
 
@@ -58,7 +57,7 @@ def build_pools(
             label=label,
             nodes=tuple(sorted(each.name for each, _ in nodes)),
             unmeasured=sum(each.measurement.source == "none" for each, _ in nodes),
-            resources={resource: _sum_splits(nodes, resource) for resource in _UNITS},
+            resources={resource: _sum_splits(nodes, resource) for resource in ("memory", "cpu")},
         )
         for label, nodes in members.items()
     )
@@ -81,7 +80,7 @@ def _sum_splits(nodes: Sequence[tuple[NodeCapacity, Effective]], resource: str) 
             "host": host,
             "host_beyond_reserved": beyond,
             "requested": requested,
-            "free": max(allocatable - requested - beyond, 0),
+            "free": max(allocatable - requested - beyond, Fraction(0)),
         }
-        totals.update({name: int(amount * _UNITS[resource]) for name, amount in parts.items()})
+        totals.update({name: to_whole_units(resource, each) for name, each in parts.items()})
     return Split(**totals)

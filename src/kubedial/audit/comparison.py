@@ -37,7 +37,7 @@ class Comparison(AuditRecord, frozen=True, kw_only=True):
     resolved_findings: tuple[AuditFinding, ...]
 
     def fails(self, strict: bool) -> bool:
-        has_findings = any(strict or each.severity == "error" for each in self.new_findings)
+        has_findings = any(each.fails(strict) for each in self.new_findings)
         return has_findings or bool(self.unknown) or (strict and bool(self.changed))
 
 

@@ -14,7 +14,8 @@ FORMAT = 1
 Values: TypeAlias = dict[str, Any]
 """Values by dotted field name. None means unset."""
 
-Severity: TypeAlias = Literal["error", "warning"]
+Severity: TypeAlias = Literal["error", "warning", "note"]
+"""A note needs work outside the kubelet first, and never fails an audit."""
 Names: TypeAlias = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 
@@ -67,6 +68,11 @@ class Concern(AuditRecord, frozen=True, kw_only=True):
     field: str
     message: str
     fix: str
+    cis: str | msgspec.UnsetType = msgspec.UNSET
+    """The number of its item in the CIS Kubernetes Benchmark. It is absent if there is none."""
+
+    def fails(self, strict: bool) -> bool:
+        return self.severity == "error" or (strict and self.severity == "warning")
 
 
 class AuditFinding(Concern, frozen=True, kw_only=True):
@@ -127,7 +133,7 @@ class Audit(AuditRecord, frozen=True, kw_only=True):
     """It is absent if the pods were not listed, as in an audit that the first release saved."""
 
     def fails(self, strict: bool) -> bool:
-        has_findings = any(strict or each.severity == "error" for each in self.findings)
+        has_findings = any(each.fails(strict) for each in self.findings)
         odd = strict and any(group.odd for group in self.groups)
         return has_findings or odd or bool(self.unread)
 

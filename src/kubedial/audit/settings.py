@@ -90,7 +90,8 @@ def load_configz(config: dict[str, Any], release: Release) -> Effective:
     values = {name: value for name, value in loaded.values.items() if is_present(name)}
     for name, value in config.items():
         unknown = name not in fields and name not in HEADER and name.isalnum() and release >= known
-        if unknown or (name in values and fields[name].is_path):
+        # A file's zero gives the default, but a flag's zero stays.
+        if unknown or (name in values and (fields[name].is_path or value == "0s")):
             values[name] = value
     return msgspec.structs.replace(loaded, values=redact(values), history={})
 

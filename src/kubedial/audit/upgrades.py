@@ -1,12 +1,14 @@
 """Finds what an upgrade does to a node: kubeadm rewrites its file, and a new kubelet reads it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from kubedial.audit.nodes import OWN_ADDRESS, OWN_NAME
 from kubedial.audit.results import Concern
 from kubedial.audit.settings import Settings, find_differences, list_defaults, normalize
+from kubedial.engine.change.sensitive_fields import find_sensitive_field
 from kubedial.engine.effective import Effective
-from kubedial.engine.fieldpaths import format_path
+from kubedial.engine.fieldpaths import format_path, parse_path
 from kubedial.engine.findings import Origin
 from kubedial.engine.layers import Layers
 from kubedial.engine.release import Release
@@ -16,12 +18,20 @@ from kubedial.fleet.model.upgrades import describe_value, predict_upgrade
 # Unless its ConfigMap sets these, kubeadm or the kubelet chooses them on each node.
 _PER_NODE = ("resolvConf", "tlsCertFile", "tlsPrivateKeyFile", "cgroupDriver")
 _NEVER_SHARED = ("containerRuntimeEndpoint", "providerID", "registerWithTaints")
+_UNSAFE = "The present value puts the node at risk, so change it now instead of waiting."
 
 
 def check_against_kubeadm(
-    node: Settings, kubeadm: Settings, origins: Mapping[str, Origin], config_path: str
+    node: Settings,
+    kubeadm: Settings,
+    origins: Mapping[str, Origin],
+    config_path: str,
+    unsafe: Collection[str],
 ) -> Iterator[Concern]:
-    """Yield the values that kubeadm would reset. `origins` has those that an agent reported."""
+    """Yield the values that kubeadm would reset.
+
+    `origins` has those that an agent reported, and `unsafe` the fields of other findings.
+    """
     for each in find_differences(kubeadm, node):
         field, origin, value = each.field, origins.get(each.field), describe_value(each.after)
         is_per_node = field in _PER_NODE and field not in kubeadm.values
@@ -30,17 +40,23 @@ def check_against_kubeadm(
         if origin and origin.kind != "default" and origin.source != config_path:
             continue  # kubeadm leaves flags and drop-ins alone.
         unless = "a patch" if origin else "a flag, drop-in or patch"
+        advice = "To keep it, put it in a KubeletProfile or in the ConfigMap."
+        if _is_less_safe(field, each.after, each.before, unsafe):
+            advice = _UNSAFE
         yield Concern(
             rule="kubeadm-differs",
             field=field,
             message=f"{field} is {value}, but {describe_value(each.before)} in kubeadm's ConfigMap",
-            fix=f"`kubeadm upgrade` will reset it, unless {unless} sets it. "
-            "To keep it, put it in a KubeletProfile or in the ConfigMap.",
+            fix=f"`kubeadm upgrade` will reset it, unless {unless} sets it. {advice}",
         )
 
 
 def check_against_release(
-    running: Effective, node: Settings, on_disk: Layers | None, target: Release
+    running: Effective,
+    node: Settings,
+    on_disk: Layers | None,
+    target: Release,
+    unsafe: Collection[str],
 ) -> Iterator[Concern]:
     """Yield what `target` would refuse, ignore or give another default."""
     if target <= running.release:
@@ -69,8 +85,19 @@ def check_against_release(
                 field=field,
                 message=f"{field} goes from {describe_value(now)} to "
                 f"{describe_value(change.after)}, the default of kubelet {target}",
-                fix="If these nodes need the present value, set it in a profile or a file.",
+                fix=_UNSAFE
+                if _is_less_safe(field, now, change.after, unsafe)
+                else "If these nodes need the present value, set it in a profile or a file.",
             )
+
+
+def _is_less_safe(field: str, value: Any, other: Any, unsafe: Collection[str]) -> bool:
+    """Return True if a finding objects to the value, or if `other` is known to be safer."""
+    path = parse_path(field)
+    if field in unsafe or (value is None and path[0] in unsafe):
+        return True
+    entry = find_sensitive_field(path)
+    return entry is not None and entry.is_safer(value, other)
 
 
 def _advise_on_flag(origin: Origin | None, target: Release) -> str:

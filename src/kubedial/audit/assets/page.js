@@ -193,14 +193,16 @@ function drawCapacity() {
   fill("capacity", found.length ? [element("h2", "Capacity of each pool"), legend, list, rest(found, MOST_ROWS)] : []);
 }
 
+const BADGES = { warning: "span.badge", note: "span.badge.note" };
+
 function drawProblems(id, title, problems) {
   const found = problems.filter((p) => matches(p.rule, p.field, p.message) || matching(p.nodes).length);
-  const item = ({ severity, rule, message, fix, nodes: names }) => {
-    const badge = element(severity === "warning" ? "span.badge" : "span.badge.error", severity);
+  const item = ({ severity, rule, message, fix, cis, nodes: names }) => {
+    const badge = element(BADGES[severity] ?? "span.badge.error", severity);
     const details = () => [element("h2", rule), element("p", message), nodeListing(names)];
     const where = button("button", details, names.length > 1 ? counted(names.length, "node") : names[0]);
     return element("li.problem", element("p", badge, " ", element("code", rule), " on ", where),
-      element("p", message), element("p.quiet", fix));
+      element("p", cis ? `${message} (CIS ${cis})` : message), element("p.quiet", fix));
   };
   const list = element("ul", found.slice(0, MOST_ROWS).map(item));
   fill(id, found.length ? [element("h2", title), list, rest(found, MOST_ROWS)] : []);

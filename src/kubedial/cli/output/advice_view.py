@@ -8,11 +8,12 @@ import click
 
 from kubedial.advice import sizing
 from kubedial.advice.groups import Group
-from kubedial.advice.profiles import ALLOCATABLE, Advice
+from kubedial.advice.hardening import HardeningAdvice
+from kubedial.advice.profiles import Advice
 from kubedial.api.host_use import HostUse
 from kubedial.cli.output.terminal import print_wrapped
 from kubedial.engine.words import format_count, format_list
-from kubedial.fleet.model.capacity import format_size
+from kubedial.fleet.model.capacity import ALLOCATABLE, format_size
 
 
 def print_advice(advice: Sequence[Advice]) -> None:
@@ -24,14 +25,36 @@ def print_advice(advice: Sequence[Advice]) -> None:
             print_wrapped(
                 f"{why}.", indent=2, label=f"{subject} {change}:", colour="cyan", err=True
             )
-        for warning in each.warnings:
-            text = f"{warning.rstrip('.')}."
-            print_wrapped(text, indent=2, label="warning:", colour="yellow", err=True)
+        _print_warnings(each.warnings)
         if len(advice) > 1:
             print_wrapped(_describe_allocatable([each]), indent=2, err=True)
         click.echo(err=True)
     if advice:
         print_wrapped(_describe_allocatable(advice), err=True)
+
+
+def print_hardening(advice: HardeningAdvice) -> None:
+    for each in advice.profiles:
+        names = format_list([member.name for member in each.group], 3)
+        nodes = f"{format_count(len(each.group))} ({names})"
+        print_wrapped(nodes, label=f"{each.proposal.name}:", err=True)
+        for item in each.items:
+            label = f"{item.field} (CIS {item.number}):"
+            text = f"it may break {item.may_break}."
+            print_wrapped(text, indent=2, label=label, colour="cyan", err=True)
+        _print_warnings(each.warnings)
+        click.echo(err=True)
+    if not advice.profiles:
+        print_wrapped("There is nothing that a profile could fix.", err=True)
+    for (number, message, fix), nodes_with in advice.left_out.items():
+        text = f"on {format_list(nodes_with, 3)}, {message}. {fix}"
+        print_wrapped(text, label=f"Left to you, CIS {number}:", colour="yellow", err=True)
+
+
+def _print_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        text = f"{warning.rstrip('.')}."
+        print_wrapped(text, indent=2, label="warning:", colour="yellow", err=True)
 
 
 def _describe_group(group: Group) -> str:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,13 @@ _MOST_PROBLEMS = 8
 _MOST_CHANGES = 6
 _LONGEST_LINE = 160
 _WIDEST_NAME = 28
-_COLOURS = {"error": "red", "warning": "yellow", "unread": "red", "resolved": "green"}
+_COLOURS = {
+    "error": "red",
+    "warning": "yellow",
+    "note": "cyan",
+    "unread": "red",
+    "resolved": "green",
+}
 
 
 def print_audit(audit: Audit, everything: bool) -> None:
@@ -36,7 +43,8 @@ def print_audit(audit: Audit, everything: bool) -> None:
         click.echo()
         (_print_each_group if everything else _print_groups)(audit.groups)
     unread = [_Problem("unread", u.reason, u.message, u.fix, u.nodes) for u in audit.unread]
-    if problems := unread + _list_problems(audit.findings):
+    shown = [each for each in audit.findings if everything or each.severity != "note"]
+    if problems := unread + _list_problems(shown):
         click.echo()
         _print_problems(problems, everything)
     click.echo()
@@ -48,19 +56,20 @@ def print_audit(audit: Audit, everything: bool) -> None:
 def _print_verdict(audit: Audit, hint: bool) -> None:
     unread = len(audit.nodes) - sum(node.source == "configz" for node in audit.nodes)
     odd = sum(len(group.nodes) for group in audit.groups if group.odd)
-    errors = sum(each.severity == "error" for each in audit.findings)
+    found = Counter(each.severity for each in audit.findings)
     counts = (
         (unread, f"{format_count(unread)} unread"),
         (odd, format_count(odd, "odd node")),
-        (errors, format_count(errors, "error")),
-        (len(audit.findings) - errors, format_count(len(audit.findings) - errors, "warning")),
+        *((found[each], format_count(found[each], each)) for each in ("error", "warning")),
     )
     if words := ", ".join(text for count, text in counts if count):
         colour = "red" if audit.fails(strict=False) else "yellow"
         _print_line((f"{words}.", colour), (" -o wide shows all." if hint else "", "dim"))
     else:
         coming = f", also under kubelet {audit.target_release}" if audit.target_release else ""
-        _print_line((f"No odd nodes and no findings{coming}.", "green"))
+        notes = f" -o wide shows {format_count(found['note'], 'note')}." if found and hint else ""
+        what = "warnings" if found else "findings"
+        _print_line((f"No odd nodes and no {what}{coming}.", "green"), (notes, "dim"))
 
 
 def _print_groups(groups: Sequence[NodeGroup]) -> None:
@@ -112,7 +121,13 @@ class _Problem(NamedTuple):
 
 
 def _list_problems(findings: Iterable[AuditFinding], word: str = "") -> list[_Problem]:
-    return [_Problem(word or f.severity, f.rule, f.message, f.fix, f.nodes) for f in findings]
+    return [
+        _Problem(word or f.severity, f.rule, f.message + _cite(f), f.fix, f.nodes) for f in findings
+    ]
+
+
+def _cite(finding: AuditFinding) -> str:
+    return f" (CIS {finding.cis})" if isinstance(finding.cis, str) else ""
 
 
 def _print_problems(problems: Sequence[_Problem], everything: bool) -> None:

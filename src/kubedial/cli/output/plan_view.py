@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import click
 
@@ -10,6 +11,7 @@ from kubedial.cli.output.flag_view import build_flag_row
 from kubedial.cli.output.tables import NEEDS, format_age, format_change, format_value, print_table
 from kubedial.cli.output.terminal import colourize, dim, escape, print_wrapped
 from kubedial.engine.words import format_count, format_list
+from kubedial.fleet.model.capacity import format_size, to_whole_units
 from kubedial.fleet.views.node_forecast import MarkedPod, Outcome, ValueChange
 from kubedial.fleet.views.plan_batches import Batch
 from kubedial.fleet.views.plan_preview import Action, OutcomeGroup, Preview
@@ -88,6 +90,8 @@ def _print_groups(outcome: Outcome, groups: list[OutcomeGroup], most: int) -> No
         heading = colourize(f"{nodes}{leaving} {words}", fg=colour, bold=True)
         click.echo(f"{heading}  {names}")
         _print_changes(group)
+        if outcome is not Outcome.REFUSED:
+            _print_allocatable(group)
         for remark in group.remarks[:_MOST_CHANGES]:
             rule = f" [{remark.rule}]" if remark.rule else ""
             print_wrapped(remark.message + rule, indent=4, label=f"{remark.reason}:", colour=colour)
@@ -126,6 +130,23 @@ def _print_changes(group: OutcomeGroup) -> None:
     rest = {"more value": values[_MOST_CHANGES:], "more flag": flags[_MOST_CHANGES:]}
     if counts := [format_count(len(rows), noun) for noun, rows in rest.items() if rows]:
         click.echo(dim(f"    and {' and '.join(counts)}"))
+
+
+def _print_allocatable(group: OutcomeGroup) -> None:
+    for each in group.allocatable:
+        share = f" ({each.after / each.before - 1:+.1%})" if each.before else ""
+        total = _format_amounts(each.resource, each.before, each.after)
+        room = _format_amounts(
+            each.resource, *(n - each.requested for n in (each.before, each.after))
+        )
+        where = f" on {each.node}, which has the least" if len(group.nodes) > 1 else ""
+        text = f"{total}{share}, headroom {room}{where}"
+        print_wrapped(text, indent=4, label=f"allocatable {each.resource}:")
+
+
+def _format_amounts(resource: str, *amounts: int) -> str:
+    unit = to_whole_units(resource, 1)
+    return " -> ".join(format_size(resource, Fraction(each, unit)) for each in amounts)
 
 
 def _build_row(change: ValueChange) -> tuple[str, ...]:

@@ -162,7 +162,7 @@ def find_weakenings(before: Effective, after: Effective) -> dict[FieldPath, str]
             if after.get(*_TOKENS):
                 found[_TOKENS] = entry.danger
         elif entry.allowed_change is not ALLOWED_CHANGES["fixed"]:
-            found[redact_path(path)] = entry.danger
+            found[redact_path(path)] = entry.describe_danger(old.get(path), value)
         elif value:  # Only the operator knows whether another path or address is worse.
             found[redact_path(path)] = f"possibly, because {entry.danger}"
     return found
@@ -200,7 +200,7 @@ def _find_breaches(
             same_as_now = path in today and today[path] == new
             earlier = (each.get(path) for each in (before, *accepted))
             if not (same_as_now or any(_is_no_looser(entry, path, each, new) for each in earlier)):
-                yield entry.name, entry.danger
+                yield entry.name, entry.describe_danger(before.get(path), new)
 
 
 def _is_no_looser(entry: SensitiveField, path: FieldPath, old: Any, new: Any) -> bool:

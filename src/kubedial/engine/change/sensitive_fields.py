@@ -1,14 +1,16 @@
 """Lists the fields that run code or expose the kubelet, and the safe changes to each."""
 
+import contextlib
 import functools
 import ipaddress
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from kubedial.engine import tables
 from kubedial.engine.findings import FieldPath
 from kubedial.engine.scalars import parse_duration
+from kubedial.engine.words import format_list
 
 _LOGS_SECRETS = 8
 _STRONG_CIPHER = re.compile(r"TLS_(ECDHE_\w+_WITH_)?(AES_\d+_GCM|CHACHA20_POLY1305)\w*")
@@ -31,6 +33,25 @@ class SensitiveField(NamedTuple):
     allowed_change: AllowedChange
     danger: str
 
+    def is_safer(self, old: Any, new: Any) -> bool:
+        """Return True if `new` is a tightening of `old`, and the way back is not."""
+        with contextlib.suppress(ValueError, TypeError, AttributeError):  # Either may be unset.
+            tightens = self.allowed_change.tightens
+            return tightens(old, new) and not tightens(new, old)
+        return False
+
+    def describe_danger(self, old: Any, new: Any) -> str:
+        if self.allowed_change is ALLOWED_CHANGES["ciphers"] and isinstance(new, list):
+            added = [name for name in new if name not in (old or ())]
+            if weak := list_weak_ciphers(added):
+                return f"{self.danger} with {format_list(weak)}, which you could leave out"
+        return self.danger
+
+
+def list_weak_ciphers(suites: Iterable[str]) -> list[str]:
+    """Return the suites that lack forward secrecy or authenticated encryption."""
+    return [name for name in suites if not _STRONG_CIPHER.fullmatch(name)]
+
 
 def _is_narrower(old: str, new: str) -> bool:
     before, after = ipaddress.ip_address(old), ipaddress.ip_address(new)
@@ -38,7 +59,7 @@ def _is_narrower(old: str, new: str) -> bool:
 
 
 def _adds_only_strong_ciphers(old: list[str] | None, new: list[str]) -> bool:
-    return bool(new) and all(name in (old or ()) or _STRONG_CIPHER.fullmatch(name) for name in new)
+    return bool(new) and set(list_weak_ciphers(new)) <= set(old or ())
 
 
 def _find_max_level(level: Any) -> int:

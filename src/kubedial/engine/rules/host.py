@@ -1,6 +1,6 @@
 """Checks a configuration against the host. A check is skipped if its facts are unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
 from kubedial.engine.rules.eviction import read_hard_threshold
@@ -21,6 +21,7 @@ KERNEL_SETTINGS = {
 KERNEL_SETTING_DIFFERS = "kernel-setting-differs"
 
 _KEY_PAIR = ("tlsCertFile", "tlsPrivateKeyFile")
+POD_CIDR_FIX = "Lower it, unless your network plugin takes addresses from elsewhere."
 
 
 def check(config: ConfigView) -> Violations:
@@ -163,8 +164,12 @@ def _check_kubeconfig(config: ConfigView) -> Violations:
             yield config.report("kubeconfig-missing", name, what, fix)
 
 
-def count_pod_addresses(cidr: str) -> int | None:
-    """Return how many pods a node's range has addresses for, or None if it is malformed."""
+def count_pod_addresses(cidrs: Iterable[str]) -> int | None:
+    """Return how many pods can get an address from each range, or None if there is no range."""
+    return min((size for size in map(_count_addresses, cidrs) if size is not None), default=None)
+
+
+def _count_addresses(cidr: str) -> int | None:
     network, _, length = cidr.partition("/")
     if not (length.isascii() and length.isdigit() and len(length) <= 3):
         return None
@@ -174,8 +179,7 @@ def count_pod_addresses(cidr: str) -> int | None:
 
 def _check_pod_cidrs(config: ConfigView) -> Violations:
     for cidr in config.host.pod_cidrs or ():
-        addresses = count_pod_addresses(cidr)
+        addresses = _count_addresses(cidr)
         if addresses is not None and config["maxPods"] > addresses:
             what = f"is more than the {addresses} addresses in {cidr}"
-            fix = "Lower it, unless your network plugin takes addresses from elsewhere."
-            yield config.report("pod-cidr-small", "maxPods", what, fix)
+            yield config.report("pod-cidr-small", "maxPods", what, POD_CIDR_FIX)

@@ -13,6 +13,8 @@ from kubedial.engine.change.pod_risk.occupancy import Occupancy
 from kubedial.engine.effective import Effective
 from kubedial.engine.facts import HostFacts
 
+ALLOCATABLE = ("memory", "cpu", "ephemeral-storage")
+
 # The kinds of label that name a node's pool, the most telling first.
 _POOL_WORDS = ("pool", "group$|machine-?(set|deployment)", "role", "instance-type")
 _MOST_CPUS = 8192
@@ -78,6 +80,11 @@ def find_pool_label(labels: Mapping[str, str]) -> str | None:
     """Return the key of the label that best names the node's pool."""
     keys = sorted(labels, key=lambda key: (key.startswith("beta."), key))
     return next((key for word in _POOL_WORDS for key in keys if re.search(word, key.lower())), None)
+
+
+def to_whole_units(resource: str, amount: amounts.Amount) -> int:
+    """Return an amount in bytes, or in thousandths of a CPU."""
+    return round(amount * (1000 if resource == "cpu" else 1))
 
 
 def format_size(resource: str, amount: amounts.Amount) -> str:

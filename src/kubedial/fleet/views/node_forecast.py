@@ -34,6 +34,7 @@ from kubedial.fleet.model.reported_config import compose_from_report, compute_ki
 from kubedial.fleet.model.revisions import read_values
 from kubedial.fleet.rollout.drains import DRAIN_BLOCKED
 from kubedial.fleet.rollout.targets import RolloutTarget
+from kubedial.fleet.views.allocatable import AllocatableChange, compare_allocatable
 
 _NODE_BY_NODE = ("PodsAtRisk", "NoRoomForPods")
 _LABELS = ("--node-labels",)
@@ -84,6 +85,7 @@ class Forecast(NamedTuple):
     """The pods that a hold protects, or that a drain or an acknowledged rule would cost."""
     marked: tuple[MarkedPod, ...] = ()
     flags: tuple[FlagChange, ...] = ()
+    allocatable: tuple[AllocatableChange, ...] = ()
 
 
 class _Shared(NamedTuple):
@@ -145,11 +147,14 @@ class Forecaster:
     ) -> Forecast:
         objections, pods = list(shared.review.objections), self.pods.get(node.name, [])
         overridden: list[Objection] = []
+        allocatable: tuple[AllocatableChange, ...] = ()
         if not shared.review.unchanged:
             occupancy = build_occupancy(node.kube_node, pods)
             for each in occupancy_objections(shared.current, shared.wanted, facts, occupancy):
                 acknowledged = each.rule in target.profile.spec.acknowledge
                 (overridden if acknowledged else objections).append(each)
+            if (old := shared.current.effective) and (new := shared.wanted.effective):
+                allocatable = tuple(compare_allocatable(node.name, old, new, facts, occupancy))
         objections.sort(key=lambda each: each.outcome != "refuse")
         outcome = _choose_outcome(shared.review, objections, target)
         harmed = [name for each in (*objections, *overridden) for name in each.pods]
@@ -161,7 +166,9 @@ class Forecaster:
             *shared.remarks,
         )
         at_risk = tuple(dict.fromkeys(harmed))
-        forecast = Forecast(outcome, shared.changes, remarks, at_risk, flags=shared.flags)
+        forecast = Forecast(
+            outcome, shared.changes, remarks, at_risk, (), shared.flags, allocatable
+        )
         drain = target.policy.drain if outcome is Outcome.DRAIN else None
         return self._with_drain(forecast, node.name, drain) if drain else forecast
 

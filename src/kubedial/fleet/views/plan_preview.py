@@ -14,6 +14,7 @@ from kubedial.api.nodeconfig import DriftKind
 from kubedial.api.profile import UNDO, KubeletProfile, ProfileSpec
 from kubedial.engine.change.flag_changes import FlagChange
 from kubedial.engine.change.flag_checks import ONLY_AT_REGISTRATION
+from kubedial.engine.rules.host import POD_CIDR_FIX, count_pod_addresses
 from kubedial.engine.rules.never_acts import NEVER_ACTS
 from kubedial.engine.rules.ruinous import VALUE_RUINOUS
 from kubedial.engine.validation import check_fragment
@@ -30,6 +31,7 @@ from kubedial.fleet.rollout.progress import Progress, assess
 from kubedial.fleet.rollout.spec_edits import resolve_revisions
 from kubedial.fleet.rollout.targets import Direction, RolloutTarget, build_targets
 from kubedial.fleet.views import node_forecast, plan_batches
+from kubedial.fleet.views.allocatable import AllocatableChange, select_tightest
 from kubedial.fleet.views.node_forecast import Forecast, Forecaster, Outcome, Remark
 
 _Forecasts = Mapping[str, Forecast]
@@ -58,6 +60,8 @@ class OutcomeGroup(Model, frozen=True, kw_only=True):
     changes: tuple[node_forecast.ValueChange, ...]
     flags: tuple[FlagChange, ...] = ()
     """What changes on the kubelet's command line, whether or not any value changes with it."""
+    allocatable: tuple[AllocatableChange, ...] = ()
+    """For each resource that changes, the node that is left with the least headroom."""
     remarks: tuple[Remark, ...]
     """The remarks for the first of the nodes."""
     pods: tuple[str, ...]
@@ -267,10 +271,11 @@ def _forecast_nodes(
 def _group_by_outcome(target: RolloutTarget, forecasts: _Forecasts) -> tuple[OutcomeGroup, ...]:
     alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
     for name in sorted(forecasts):
-        outcome, changes, remarks, *_, flags = forecasts[name]
-        causes = [(each.reason, each.rule, each.field) for each in remarks]
+        forecast = forecasts[name]
+        causes = [(each.reason, each.rule, each.field) for each in forecast.remarks]
         leaving = name not in target.selected
-        alike[outcome, leaving, msgspec.json.encode((changes, flags, causes))].append(name)
+        shown = msgspec.json.encode((forecast.changes, forecast.flags, causes))
+        alike[forecast.outcome, leaving, shown].append(name)
     groups = [
         OutcomeGroup(
             outcome=forecasts[names[0]].outcome,
@@ -278,6 +283,7 @@ def _group_by_outcome(target: RolloutTarget, forecasts: _Forecasts) -> tuple[Out
             leaving=names[0] not in target.selected,
             changes=forecasts[names[0]].changes,
             flags=forecasts[names[0]].flags,
+            allocatable=select_tightest(c for name in names for c in forecasts[name].allocatable),
             remarks=forecasts[names[0]].remarks,
             pods=tuple(pod for name in names for pod in forecasts[name].pods),
             marked_pods=tuple(pod for name in names for pod in forecasts[name].marked),
@@ -359,10 +365,25 @@ def _list_risks(target: RolloutTarget, forecasts: _Forecasts) -> Iterator[str]:
         for finding in check_profile_flags(target.profile.spec, release):
             if finding.rule == ONLY_AT_REGISTRATION:
                 yield f"{finding.message}. {finding.fix} [{finding.rule}]"
+    yield from _list_small_pod_cidrs(gaining, forecasts)
     changes = (change for forecast in forecasts.values() for change in forecast.changes)
     if any(each.field == "serverTLSBootstrap" and each.after for each in changes):
         yield (
             "serverTLSBootstrap needs an approver: Kubernetes approves no serving certificate by "
             "itself. Until a node's request is approved, its logs and exec fail and it is not "
             "promoted. To see the requests: kubectl get csr"
+        )
+
+
+def _list_small_pod_cidrs(nodes: Mapping[str, FleetNode], forecasts: _Forecasts) -> Iterator[str]:
+    short: dict[tuple[int, int], list[str]] = defaultdict(list)
+    for name in sorted(nodes.keys() & forecasts.keys()):
+        addresses = count_pod_addresses(nodes[name].kube_node.spec.pod_cidrs)
+        for each in forecasts[name].changes:
+            if each.field == "maxPods" and addresses is not None and each.after > addresses:
+                short[each.after, addresses].append(name)
+    for (most, addresses), names in short.items():
+        yield (
+            f"{format_list(names, 3)}: maxPods would be {most}, and the pod CIDR has {addresses} "
+            f"addresses. {POD_CIDR_FIX} [pod-cidr-small]"
         )

@@ -1,4 +1,4 @@
-"""Finds settings that a kubelet accepts, but that put the node at risk."""
+"""Finds settings that let pods starve a host, or use up its addresses."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,40 +6,8 @@ from kubedial.audit.results import Concern
 from kubedial.engine.effective import Effective
 from kubedial.engine.loading.defaults import eviction_defaults
 from kubedial.engine.rules.eviction import DISABLED
-from kubedial.engine.rules.host import count_pod_addresses
+from kubedial.engine.rules.host import POD_CIDR_FIX, count_pod_addresses
 from kubedial.engine.rules.wording import join_words
-
-
-def check_access(running: Effective) -> Iterator[Concern]:
-    """Yield the ways in which the kubelet's ports are open to too many."""
-    if port := running.get("readOnlyPort"):
-        yield Concern(
-            rule="read-only-port",
-            field="readOnlyPort",
-            message=f"port {port} shows every pod's spec, without credentials",
-            fix="Set readOnlyPort to 0, once nothing scrapes it.",
-        )
-    always_allow = running.get("authorization", "mode") == "AlwaysAllow"
-    if not running.get("enableServer", default=True):
-        return
-    if running.get("authentication", "anonymous", "enabled"):
-        yield Concern(
-            rule="anonymous-access",
-            severity="error" if always_allow else "warning",
-            field="authentication.anonymous.enabled",
-            message="anyone who can reach the kubelet can run commands in its pods"
-            if always_allow
-            else "the kubelet accepts requests without credentials",
-            fix="Set authentication.anonymous.enabled to false.",
-        )
-    if always_allow:
-        yield Concern(
-            rule="always-allow",
-            severity="error",
-            field="authorization.mode",
-            message="the kubelet allows everything to anyone who authenticates",
-            fix="Set authorization.mode to Webhook.",
-        )
 
 
 def check_host_protection(running: Effective) -> Iterator[Concern]:
@@ -75,11 +43,11 @@ def check_host_protection(running: Effective) -> Iterator[Concern]:
 
 
 def check_pod_addresses(running: Effective, cidrs: Iterable[str]) -> Iterator[Concern]:
-    sizes = [size for cidr in cidrs if (size := count_pod_addresses(cidr)) is not None]
-    if sizes and (most := running.get("maxPods", default=0)) > min(sizes):
+    addresses = count_pod_addresses(cidrs)
+    if addresses is not None and (most := running.get("maxPods", default=0)) > addresses:
         yield Concern(
             rule="pod-cidr-small",
             field="maxPods",
-            message=f"maxPods is {most}, and the pod CIDR has {min(sizes)} addresses",
-            fix="Lower it, unless your network plugin takes addresses from elsewhere.",
+            message=f"maxPods is {most}, and the pod CIDR has {addresses} addresses",
+            fix=POD_CIDR_FIX,
         )
