@@ -95,7 +95,7 @@ def sessions(page: str) -> list[manual.Block]:
 @pytest.mark.parametrize(
     ("page", "field", "before", "after"),
     [
-        ("harden-kubelets.md", "enableProfilingHandler", True, [False, False]),
+        ("harden-kubelets.md", "seccompDefault", False, [True, True]),
         ("raise-max-pods.md", "maxPods", 110, [200, 200]),
         ("static-cpu-manager.md", "cpuManagerPolicy", "none", ["static", "none"]),
     ],
