@@ -6,7 +6,7 @@ from sandbox import why_unavailable
 _LONGEST_FILES = (
     "test_production_node.py",
     "test_layouts.py",
-    "test_probe.py",
+    "test_agent_harm.py",
     "test_way_back.py",
     "test_rollouts.py",
 )

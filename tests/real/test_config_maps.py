@@ -174,6 +174,7 @@ def test_replace_gives_what_the_file_itself_would_and_flags_still_win(cluster):
     node.run("sh", "-c", "rm /etc/default/kubelet; systemctl restart kubelet")
 
 
+@pytest.mark.extended
 def test_the_original_feature_and_kubedial_agree_on_one_config_map(cluster):
     config = {key: value for key, value in WHOLE_FILE.items() if key != "staticPodPath"}
     config_map = put(cluster, "both", config)
@@ -195,6 +196,7 @@ def test_the_original_feature_and_kubedial_agree_on_one_config_map(cluster):
         assert ours.get(field) == theirs.get(field), field
 
 
+@pytest.mark.extended
 def test_each_node_gets_the_config_map_of_its_own_release(cluster):
     old = cluster.node("old")
     for_old = put(cluster, "kubelet-config-1.33", {"maxPods": 133})

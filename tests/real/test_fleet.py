@@ -173,6 +173,7 @@ def test_an_agents_metrics_stay_on_loopback(fleet: Installation) -> None:
     assert set(re.findall(rf"(\w+):{10261:04X} 0+:0000 0A", sockets)) == {"0100007F"}
 
 
+@pytest.mark.extended
 def test_two_profiles_at_once_with_the_controller_killed_on_the_way(fleet: Installation) -> None:
     product.delete_profiles(fleet.cluster)
     before, rollout = starts(fleet), {"maxUnavailable": 2}
@@ -247,6 +248,7 @@ def test_a_drain_blocked_by_a_disruption_budget_holds_the_node(fleet: Installati
 
 
 @pytest.mark.spoils_cluster
+@pytest.mark.extended
 def test_a_late_joiner_gets_the_completed_revision_not_the_one_on_trial(
     fleet: Installation,
 ) -> None:

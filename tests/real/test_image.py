@@ -176,6 +176,7 @@ def test_an_upgrade_replaces_each_agent_and_restarts_no_kubelet(cluster):
     assert (runs(cluster), list(map(reloads, cluster.nodes))) == before
 
 
+@pytest.mark.extended
 def test_a_build_that_does_not_start_is_tried_once_and_on_one_node(cluster):
     good, bad = cluster.image.rpartition(":")[2], product.load_image(cluster, variant="bad")
     refuse = f"! grep -q {bad.rpartition(':')[2]} /opt/kubedial-agent/current/BUNDLE"
@@ -196,6 +197,7 @@ def test_a_build_that_does_not_start_is_tried_once_and_on_one_node(cluster):
 
 
 @pytest.mark.spoils_cluster
+@pytest.mark.extended
 def test_a_new_node_is_set_up_and_uninstalled_without_access_to_any_node(cluster):
     if not product.has_profile(cluster, "dense"):
         roll_out(cluster, 170)

@@ -188,7 +188,7 @@ class LayoutNode:
 
     def check_that_a_boot_changes_nothing(self):
         before = self.status
-        layers = self.client.get(NODE_REPORTS, self.name).status.layers
+        layers = self.read_reported_layers()
         self.reboot()
         assert self.cluster.configz(self.name, 180) == self.own_configz | GOOD
         run = self.read_kubelet_run()
@@ -203,7 +203,8 @@ class LayoutNode:
         after = wait_for(find_settled, "the agent to see the kubelet and its assignment")
         assert (after.state, after.error, after.drift) == ("RolledBack", before.error, ())
         assert (after.active, after.local_config) == (before.active, before.local_config)
-        assert self.client.get(NODE_REPORTS, self.name).status.layers == layers
+        # The agent may have reported while the provisioner was in the middle of a file.
+        wait_for(lambda: self.read_reported_layers() == layers, "the same layers as before")
         assert self.read_kubelet_run() == run
         restarts = self.node.run("systemctl", "show", "--value", "-pNRestarts", "kubedial-agent")
         assert restarts.stdout.strip() == "0"
@@ -295,6 +296,9 @@ class LayoutNode:
     def read_unit_run(self):
         show = ("systemctl", "show", "--value", "--property=InvocationID", self.case.unit)
         return self.node.run(*show).stdout.strip()
+
+    def read_reported_layers(self):
+        return self.client.get(NODE_REPORTS, self.name).status.layers
 
     def read_containers(self):
         return product.list_containers(self.cluster)[f"web-{self.name}-0"]

@@ -101,6 +101,7 @@ def kubelet_port_blocked(node):
         node.run("iptables", "-D", *rule)
 
 
+@pytest.mark.extended
 def test_what_fails_on_last_known_good_too_is_not_blamed_and_can_be_acknowledged(canary):
     with kubelet_port_blocked(canary.node):
         status = canary.verdict({"maxPods": 120})
@@ -138,6 +139,7 @@ def test_the_controller_cannot_make_a_probe_pod_that_escapes(shared):
 
 
 @pytest.mark.spoils_cluster
+@pytest.mark.extended
 def test_a_full_node_waits_for_another_canary_and_loses_no_pod(canary):
     cluster = canary.cluster
     canary.pod("filler")

@@ -26,14 +26,16 @@ ExecStart={product.BUNDLE_DIRECTORY}/bin/python3 -c \
 WantedBy=multi-user.target
 """
 FILL = "fallocate -l {}M /ram/0 && echo full"
-LEAK = "for i in $(seq 1000); do fallocate -l 8M /ram/$i; sleep 2; done"
+GROW = "for i in $(seq 100); do fallocate -l 8M /ram/$i; sleep 2; done; echo grown"
 LOAD = {
     "steady": ("400Mi", f"{FILL.format(350)}; exec sleep 1d"),
-    "leaky": ("100Mi", f"{FILL.format(900)}; {LEAK}"),
+    "leaky": ("100Mi", f"{FILL.format(1000)}; {GROW}; exec sleep 1d"),
 }
 
 
-def start_load(bench):
+def run_load(bench):
+    """Let the pods grow while the daemon rests, and then start it. Return what that leads to."""
+    bench.node.run("systemctl", "stop", "hungry")
     for name, (request, script) in LOAD.items():
         container = {
             "command": ["sh", "-c", script],
@@ -43,26 +45,29 @@ def start_load(bench):
         volumes = [{"name": "ram", "emptyDir": {"medium": "Memory"}}]
         bench.pod(name, container, volumes=volumes, restartPolicy="Never")
 
-
-def read_use(bench):
-    return bench.client.get(NODE_REPORTS, "n1").status.host_use
-
-
-def await_outcome(bench):
-    """Return what the load has led to: the node's failure, or an eviction."""
-    log = bench.cluster.directory / "daemons/node-n1.log"
-    began = len(log.read_text(errors="replace"))
-
-    def outcome():
-        console = log.read_text(errors="replace")[began:]
-        if killed := re.findall(r"ut of memory: Killed process \d+ \((.*?)\)", console):
-            return f"the kernel killed {killed}"
-        if not bench.client.get(NODES, "n1").ready:
-            return "the node is not Ready"
+    def find_eviction():
         status = bench.client.get(PODS.within("default"), "leaky").status
         return status.phase == "Failed" and f"{status.reason}: {status.message}"
 
-    return wait_for(outcome, "the load to use the memory up", TIMEOUT)
+    def has_grown():
+        return "grown" in bench.cluster.run("kubectl", "logs", "leaky", check=False).stdout
+
+    wait_for(lambda: find_eviction() or has_grown(), "the pod to grow", TIMEOUT)
+    eviction, log = find_eviction(), bench.cluster.directory / "daemons/node-n1.log"
+    began = len(log.read_text(errors="replace"))
+    bench.node.run("systemctl", "start", "--no-block", "hungry")
+
+    def find_failure():
+        console = log.read_text(errors="replace")[began:]
+        if killed := re.findall(r"ut of memory: Killed process \d+ \((.*?)\)", console):
+            return f"the kernel killed {killed}"
+        return not bench.client.get(NODES, "n1").ready and "the node is not Ready"
+
+    return eviction or wait_for(lambda: find_failure() or find_eviction(), "an outcome", TIMEOUT)
+
+
+def read_use(bench):
+    return bench.client.get(NODE_REPORTS, "n1").status.host_use
 
 
 def test_a_load_that_made_the_node_fail_is_evicted_once_the_advice_is_applied(monkeypatch):
@@ -85,8 +90,7 @@ def test_a_load_that_made_the_node_fail_is_evicted_once_the_advice_is_applied(mo
         assert "host-over-reservation" in cluster.run("kubedial", "audit").stdout
 
         node.sync()
-        start_load(bench)
-        failure = await_outcome(bench)
+        failure = run_load(bench)
         print(f"without a reservation: {failure}")
         assert not failure.startswith("Evicted")
 
@@ -108,10 +112,13 @@ def test_a_load_that_made_the_node_fail_is_evicted_once_the_advice_is_applied(mo
         cluster.run("kubedial", "apply", "--yes", "-f-", input=json.dumps(profile), timeout=TIMEOUT)
         assert bench.configz()["systemReserved"]["memory"] == reserved
 
-        start_load(bench)
-        outcome = await_outcome(bench)
+        outcome = run_load(bench)
         print(f"with the advice: {outcome}")
         assert outcome.startswith("Evicted: The node was low on resource: memory")
         assert bench.client.get(PODS.within("default"), "steady").ready
-        assert node.run("systemctl", "is-active", "hungry").stdout == "active\n"
+        held = ("systemctl", "show", "--value", "--property=MemoryCurrent", "hungry")
+        wait_for(
+            lambda: int(re.sub(r"\D", "", node.run(*held).stdout) or 0) > DAEMON_MIB * MIB,
+            "the daemon's memory",
+        )
         assert "oom_kill 0" in node.read("/proc/vmstat").splitlines()

@@ -85,6 +85,7 @@ def test_an_overridden_fatal_value_is_blamed_on_its_own_profile_when_it_first_ru
     assert max_pods(fleet) == [150, 150]
 
 
+@pytest.mark.extended
 def test_after_a_restore_of_etcd_no_kubelet_restarts_before_its_turn(fleet):
     cluster = fleet.cluster
     fleet.apply("old", 120, **BOTH)
@@ -106,6 +107,7 @@ def test_after_a_restore_of_etcd_no_kubelet_restarts_before_its_turn(fleet):
     assert (runs(fleet), max_pods(fleet)) == (before, [130, 130])
 
 
+@pytest.mark.extended
 def test_a_new_node_takes_pods_although_its_release_has_dropped_a_gate(fleet):
     cluster, selector = fleet.cluster, {"matchLabels": {"pool": "mixed"}}
     old = cluster.add_node("old", "1.33", labels={"pool": "mixed"})
