@@ -19,12 +19,12 @@ from kubedial.agent.node.units import legacy_drop_in
 from kubedial.agent.node.units.systemd import AGENT
 from kubedial.agent.node.units.templates import render_agent_unit
 from kubedial.agent.node.units.wrapper import CONFIG_DIR_FLAG, GENERATOR, SCRIPT
-from kubedial.agent.setup import agent_unit, bundle, kubelet_unit, services
+from kubedial.agent.setup import agent_unit, bundle, kubelet_unit, policy_file, services
 from kubedial.agent.setup.agent_unit import AGENT_UNIT, Installation
 from kubedial.agent.setup.checked_restart import Say
 from kubedial.agent.setup.closed_hosts import require_open_host
 from kubedial.agent.setup.services import FALLBACK_TEXT, FALLBACK_UNIT
-from kubedial.agent.storage.atomic_files import open_descriptor
+from kubedial.agent.storage.atomic_files import open_descriptor, read_text
 from kubedial.agent.storage.store import RUNTIME_DIRECTORY, Store
 from kubedial.engine.change.gate import OLDEST_RELEASE
 from kubedial.engine.release import Release
@@ -45,8 +45,13 @@ class _Step(NamedTuple):
     """It is called if this step or a later one fails."""
 
 
-def install(arguments: Sequence[str], store: Store, say: Say, *, dry_run: bool) -> None:
-    """Plan the steps that the node lacks, and take them. `arguments` are for `agent run`."""
+def install(
+    arguments: Sequence[str], policy: str, store: Store, say: Say, *, dry_run: bool
+) -> None:
+    """Plan the steps that the node lacks, and take them.
+
+    `arguments` are for `agent run`, and `policy` is the text of the node's policy file.
+    """
     own_bundle = bundle.Bundle.find_running()
     require_open_host()
     with install_lock(), contextlib.ExitStack() as on_failure:
@@ -60,7 +65,8 @@ def install(arguments: Sequence[str], store: Store, say: Say, *, dry_run: bool) 
         start = [*_plan_agent_steps(host, own_bundle, arguments, say)]
         # An agent of the first release does not know the wrapper, and a failed upgrade returns to
         # that agent. So in an upgrade, the kubelet's unit changes only once the new one runs.
-        steps = [*_plan_fallback_steps(), *(start + wrap if AGENT_UNIT.exists() else wrap + start)]
+        steps = [*_plan_policy_steps(policy, say), *_plan_fallback_steps()]
+        steps += start + wrap if AGENT_UNIT.exists() else wrap + start
         if not own_bundle and (exposed := _find_writable_by_others()):
             say(f"warning: root will run code from {exposed}, which another user can change")
         if dry_run:
@@ -109,6 +115,19 @@ def _require_manageable(host: Host) -> None:
         raise KubedialError(
             "this node's kubelet has no --kubeconfig, so the agent could not reach a cluster",
             "Install once it has one. kubedial does not manage standalone kubelets.",
+        )
+
+
+def _plan_policy_steps(policy: str, say: Say) -> Iterator[_Step]:
+    file, current = policy_file.FILE, read_text(policy_file.FILE)
+    if policy_file.is_written_by_hand():
+        if policy:
+            say(f"warning: --allow and --deny are ignored until you remove this node's own {file}")
+    elif policy != current:
+        yield _Step(
+            f"{'write' if policy else 'remove'} {file}",
+            functools.partial(policy_file.put, policy),
+            functools.partial(policy_file.put, current),
         )
 
 

@@ -15,7 +15,7 @@ from kubedial.agent.node.inspector import NodeInspector
 from kubedial.agent.node.units import fallback, wrapper
 from kubedial.agent.node.units.systemd import AGENT, FALLBACK
 from kubedial.agent.reporting.session import Session
-from kubedial.agent.setup import agent_unit, checked_restart, kubelet_unit, services
+from kubedial.agent.setup import agent_unit, checked_restart, kubelet_unit, policy_file, services
 from kubedial.agent.setup.agent_unit import AGENT_UNIT
 from kubedial.agent.setup.checked_restart import Say, add_snapshot, require_safe, undo_on_failure
 from kubedial.agent.setup.install import install_lock
@@ -147,6 +147,7 @@ def _remove_files(host: Host | None, store: Store, kept: str, say: Say) -> None:
         say(f"keeping {format_list([*map(str, kubelet_unit.list_files())])}, because {need}")
     else:
         kubelet_unit.remove()
+    policy_file.put("")
     store.remove(but_files_named_in=kept)
     shutil.rmtree(RUNTIME_DIRECTORY, ignore_errors=True)
 

@@ -60,6 +60,11 @@ def installer_spec(image: str, options: Sequence[str], labels: dict[str, str]) -
     }
 
 
+def list_policy_options(allow: Sequence[str], deny: Sequence[str]) -> list[str]:
+    """Return the options with which `agent install` writes this policy."""
+    return [*(f"--allow={each}" for each in allow), *(f"--deny={each}" for each in deny)]
+
+
 def _exclude(label: str, value: str) -> dict[str, Any]:
     """Return a requirement that a node lacks the label, or else only this value of it."""
     if value:

@@ -67,9 +67,15 @@ def _build_daemon_arguments(metrics_address: str, log_format: str, on_drift: str
     help="Has no effect, because no install restarts a kubelet.",
 )
 @click.option("--from-pod", is_flag=True, help="Install on the pod's host, as the DaemonSet does.")
+@click.option(
+    "--allow", metavar="FIELD", multiple=True, help="Add to `allow` in the node's policy."
+)
+@click.option("--deny", metavar="FIELD", multiple=True, help="Add to `deny` in the node's policy.")
 @_daemon_options
 @_drift_option
-def install_(dry_run: bool, from_pod: bool, **daemon: str) -> None:
+def install_(
+    dry_run: bool, from_pod: bool, allow: tuple[str, ...], deny: tuple[str, ...], **daemon: str
+) -> None:
     """Install and start the systemd unit kubedial-agent.
 
     The kubelet is not restarted. From its next start it runs behind a small wrapper, which gives
@@ -88,13 +94,16 @@ def install_(dry_run: bool, from_pod: bool, **daemon: str) -> None:
     terminal.interrupt_on_signals()
     with _open_store("install") as store:
         # These are imported here, so that `agent run` starts quickly.
+        from kubedial.agent.setup import policy_file
         from kubedial.agent.setup.from_pod import install_from_pod
         from kubedial.agent.setup.install import install
+        from kubedial.api.install.installer import list_policy_options
 
+        policy = policy_file.render(allow, deny)
         if from_pod:
-            given = [*["--dry-run"] * dry_run, *arguments]
+            given = [*["--dry-run"] * dry_run, *arguments, *list_policy_options(allow, deny)]
             raise click.exceptions.Exit(install_from_pod(given, terminal.print_progress))
-        install(arguments, store, terminal.print_progress, dry_run=dry_run)
+        install(arguments, policy, store, terminal.print_progress, dry_run=dry_run)
 
 
 @command.command("uninstall")

@@ -5,11 +5,14 @@ from collections.abc import Callable
 
 import click
 
+from kubedial.api.install.installer import list_policy_options
 from kubedial.api.install.manifests import PrometheusAccess, manifests
 from kubedial.cli import options
+from kubedial.cli.inputs.layers import read_named
 from kubedial.cli.output.terminal import print_objects
+from kubedial.engine.change.policy import parse_policy
 from kubedial.engine.names import is_domain_name
-from kubedial.errors import UsageError
+from kubedial.errors import KubedialError, UsageError
 from kubedial.prometheus import check_url
 
 
@@ -36,6 +39,14 @@ def _read_prometheus(url: str | None, secrets: dict[str, str | None]) -> Prometh
     return PrometheusAccess(url, dict(sorted(keys.items())))
 
 
+def _read_policy_options(path: str) -> list[str]:
+    policy = parse_policy(read_named(path))
+    if policy.problem:
+        fix = "Write it with the lists allow and deny."
+        raise KubedialError(f"{path} cannot be used as a policy: {policy.problem}", fix)
+    return list_policy_options(policy.allow, policy.deny)
+
+
 @click.command("manifests")
 @click.option("--image", metavar="IMAGE", help="Your image of kubedial.")
 @click.option("--agents", is_flag=True, help="Add a DaemonSet that installs each node's agent.")
@@ -46,6 +57,7 @@ def _read_prometheus(url: str | None, secrets: dict[str, str | None]) -> Prometh
     multiple=True,
     help="An option for its `agent install`, such as --agent-option=--on-drift=report.",
 )
+@click.option("--policy", metavar="FILE", help="The node policy that the DaemonSet installs.")
 @click.option("--no-controller", is_flag=True, help="Leave the Deployment out.")
 @click.option("--prometheus-url", metavar="URL", help="The Prometheus that answers the checks.")
 @_secret_option("token", "a bearer token for it")
@@ -57,6 +69,7 @@ def command(
     image: str | None,
     agents: bool,
     agent_options: tuple[str, ...],
+    policy: str | None,
     no_controller: bool,
     source_namespaces: tuple[str, ...],
     output: str,
@@ -74,8 +87,11 @@ def command(
     if prometheus and no_controller:
         problem = "--prometheus-url is for the Deployment, which --no-controller leaves out"
         raise UsageError(problem, "Pass it to `kubedial controller` instead.")
-    if agent_options and not agents:
-        raise UsageError("--agent-option is for the DaemonSet", "Pass --agents as well.")
+    if (agent_options or policy) and not agents:
+        option = "--policy" if policy else "--agent-option"
+        raise UsageError(f"{option} is for the DaemonSet", "Pass --agents as well.")
+    if policy:
+        agent_options += tuple(_read_policy_options(policy))
     if image and no_controller and not agents:
         problem = "--image is for the Deployment, which --no-controller leaves out"
         raise UsageError(problem, "Remove one of the two options.")
