@@ -1,49 +1,49 @@
-# Prometheus alert rules for kubedial. docs/metrics.md says how to scrape the metrics.
+# Prometheus alert rules for kubedial. They need only the controller's metrics: see docs/metrics.md.
 # Each `runbook` annotation is a path in kubedial's repository.
 groups:
   - name: kubedial
     rules:
       - alert: KubeletWouldNotStart
-        expr: kubedial_node_drift{kind="WouldNotStart"} > 0
+        expr: max by (node) (kubedial_reported_drift{kind="WouldNotStart"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The kubelet of {{ $labels.instance }} would fail at its next start.
+          summary: The kubelet of {{ $labels.node }} would fail at its next start.
           action: Do not restart it. On the node, `kubedial agent status` names the file to correct.
           runbook: docs/runbooks.md#kubeletwouldnotstart
 
       - alert: KubeletDownOnLastKnownGood
-        expr: kubedial_node_state{state="NodeFault"} == 1
+        expr: max by (node) (kubedial_reported_state{state="NodeFault"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The kubelet of {{ $labels.instance }} is down, and undoing a change did not help.
+          summary: The kubelet of {{ $labels.node }} is down, and undoing a change did not help.
           action: Repair the node. On it, `kubedial agent status` quotes the kubelet's error.
           runbook: docs/runbooks.md#kubeletdownonlastknowngood
 
       - alert: KubeletConfigRolledBack
-        expr: sum without (verdict) (increase(kubedial_node_rollbacks_total[15m])) > 0
+        expr: time() - max by (node) (kubedial_reported_rollback_timestamp_seconds) < 15 * 60
         labels: {severity: warning}
         annotations:
-          summary: The node {{ $labels.instance }} has undone a change to its kubelet.
+          summary: The node {{ $labels.node }} has undone a change to its kubelet.
           action: Run `kubedial doctor` to see what went wrong.
           runbook: docs/runbooks.md#kubeletconfigrolledback
 
       - alert: KubeletConfigDrifted
-        expr: sum without (kind) (kubedial_node_drift{kind=~"DropInEdited|RestartPending"}) > 0
+        expr: max by (node) (kubedial_reported_drift{kind=~"DropInEdited|RestartPending"}) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: An untested edit is waiting for the next kubelet restart on {{ $labels.instance }}.
+          summary: An untested edit is waiting for the next kubelet restart on {{ $labels.node }}.
           action: Run `kubedial audit -o wide` to see the edit, and how to activate it.
           runbook: docs/runbooks.md#kubeletconfigdrifted
 
       - alert: KubeletValuesNotApplied
-        expr: kubedial_node_unapplied_values > 0
+        expr: max by (node) (kubedial_reported_unapplied_values) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: The kubelet of {{ $labels.instance }} does not use a value that a profile sets.
+          summary: The kubelet of {{ $labels.node }} does not use a value that a profile sets.
           action: On the node, `kubedial agent status` says which values, and why.
           runbook: docs/runbooks.md#kubeletvaluesnotapplied
 

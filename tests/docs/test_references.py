@@ -4,11 +4,12 @@ import re
 
 import pytest
 import yaml
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kubedial.agent.reporting import metrics as agent
-from kubedial.api.nodeconfig import NodeConfigStatus
+from kubedial.api.nodeconfig import Drift, NodeConfigStatus, UnappliedValue
 from kubedial.controller import metrics as controller
 from tests.docs.manual import ROOT, blocks
 from tests.fleet.simulation import World
@@ -30,7 +31,15 @@ def served_metrics():
     world.apply(pods=50)
     of_agent, of_controller = agent.Metrics(), controller.Metrics(lambda: True)
     of_agent.follow(NodeConfigStatus(state="Promoted"), 0)
-    of_controller.fleet = world.run().fleet()
+    fleet = world.run().fleet()
+    ((name, node),) = fleet.nodes.items()
+    amiss = replace(
+        node.status,
+        state="RolledBack",
+        drift=(Drift(kind="RestartPending", message=""),),
+        unapplied=(UnappliedValue(field="", rule="", message=""),),
+    )
+    of_controller.follow(replace(fleet, nodes={name: replace(node, status=amiss)}))
     of_controller.count_request("GET", "OK", 0)
     text = b"".join(generate_latest(each.registry) for each in (of_agent, of_controller)).decode()
     return {

@@ -46,7 +46,7 @@ def given(world: World, node: str) -> set[str]:
 
 def series(world: World) -> set:
     metrics = Metrics(lambda: True)
-    metrics.fleet = world.fleet()
+    metrics.follow(world.fleet())
     return {each.labels.get("state") for family in metrics.collect() for each in family.samples}
 
 

@@ -1,6 +1,7 @@
 """Drift, Events and metrics on a real node, with a real Prometheus scraping both daemons."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,7 @@ def drift_becomes(cluster, *wanted):
 def test_gauges_and_events_follow_a_rollout_and_a_rollback(cluster):
     check_the_gauges_through_a_rollout_and_a_rollback(cluster)
     check_that_each_step_was_one_event(cluster)
+    check_that_each_panel_of_the_dashboard_has_data(cluster)
 
 
 def check_the_gauges_through_a_rollout_and_a_rollback(cluster):
@@ -93,11 +95,25 @@ def check_the_gauges_through_a_rollout_and_a_rollback(cluster):
         'kubedial_node_rollbacks_total{verdict="RolledBack"} == 1',
         "kubedial_node_kubelet_restarts_total == 3",
         'kubedial_nodes{state="RolledBack"} == 1',
-        'ALERTS{alertname="KubeletConfigRolledBack",alertstate="firing"}',
+        'ALERTS{alertname="KubeletConfigRolledBack",alertstate="firing",node="n1"}',
         'ALERTS{alertname="KubeletProfileStalled",profile="dense"}',
     ):
         scraped(cluster, query)
     assert apply(cluster, 150) == 0
+
+
+def check_that_each_panel_of_the_dashboard_has_data(cluster):
+    node = cluster.node("n1")
+    original = node.read(CONFIG_FILE)
+    node.write(CONFIG_FILE, f"{original}registryBurst: 11\n")
+    for panel in json.loads(ALERTS.with_name("dashboard.json").read_text())["panels"]:
+        (target,) = panel["targets"]
+        # Without its fallback, a query with a wrong name would have no data.
+        query = target["expr"].replace("$profile", ".*").removesuffix(" or vector(0)")
+        (series, *_) = scraped(cluster, query)
+        assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= series["metric"].keys()
+    node.write(CONFIG_FILE, original)
+    drift_becomes(cluster)
 
 
 def check_that_each_step_was_one_event(cluster):
@@ -152,7 +168,7 @@ def test_someone_elses_edit_is_reported_and_left_alone(cluster):
     kinds = ("WouldNotStart", "RestartPending", "LayerEdited")
     status = drift_becomes(cluster, *((kind, "oomScoreAdj", CONFIG_FILE) for kind in kinds))
     assert (status.state, status.drift[0].kind) == ("Promoted", "WouldNotStart")
-    scraped(cluster, 'ALERTS{alertname="KubeletWouldNotStart"}')
+    scraped(cluster, 'ALERTS{alertname="KubeletWouldNotStart",node="n1"}')
     assert node.read(CONFIG_FILE).endswith("5000\n")
 
     node.write(CONFIG_FILE, f"{original}maxPods: [\n")
@@ -193,11 +209,11 @@ def test_an_edit_to_our_file_is_put_back_or_only_reported(cluster):
 
 
 CASES = {
-    "KubeletWouldNotStart": ('kubedial_node_drift{kind="WouldNotStart"}', "1", 2),
-    "KubeletDownOnLastKnownGood": ('kubedial_node_state{state="NodeFault"}', "1", 2),
-    "KubeletConfigRolledBack": ('kubedial_node_rollbacks_total{verdict="RolledBack"}', "1", 0),
-    "KubeletConfigDrifted": ('kubedial_node_drift{kind="RestartPending"}', "2", 60),
-    "KubeletValuesNotApplied": ("kubedial_node_unapplied_values", "1", 60),
+    "KubeletWouldNotStart": ('kubedial_reported_drift{kind="WouldNotStart"}', "1", 2),
+    "KubeletDownOnLastKnownGood": ('kubedial_reported_state{state="NodeFault"}', "1", 2),
+    "KubeletConfigRolledBack": ("kubedial_reported_rollback_timestamp_seconds", "1200", 0),
+    "KubeletConfigDrifted": ('kubedial_reported_drift{kind="RestartPending"}', "2", 60),
+    "KubeletValuesNotApplied": ("kubedial_reported_unapplied_values", "1", 60),
     "KubeletProfileStalled": ('kubedial_profile_condition{profile="p",type="Stalled"}', "1", 5),
     "KubeletProfileLeavesNodesBehind": (
         'kubedial_profile_nodes{profile="p",state="held"}',
@@ -214,7 +230,8 @@ def test_each_alert_fires_when_its_cause_has_lasted_and_not_before(tmp_path):
     tests = []
     for alert, (name, bad, minutes) in CASES.items():
         firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})'
-        values = f"{int(bad == '0')}+0x19 {bad}+0x400"
+        good = "-1000" if "timestamp" in name else int(bad == "0")
+        values = f"{good}+0x19 {bad}+0x400"
         checks = [
             {"expr": firing, "eval_time": f"{minute}m", "exp_samples": samples}
             for minute, samples in ((19 + minutes, []), (20 + minutes, [{"value": 1}]))

@@ -253,6 +253,9 @@ class NodeState(StrEnum):
     """The agent has been removed from the node."""
 
 
+UNDONE_STATES = (NodeState.ROLLED_BACK, NodeState.INCONCLUSIVE, NodeState.NODE_FAULT)
+
+
 class NodeError(Model, frozen=True, kw_only=True):
     reason: Word
     """The cause, as one word for programs."""

@@ -110,7 +110,8 @@ class Controller:
                 if woken or due <= time.monotonic():
                     self._wake.clear()
                     due = session.reconcile()
-        self._session = self.metrics.fleet = None
+        self._session = None
+        self.metrics.follow(None)
         if not self._stopping:
             log.warning("no longer the leader: the lease was not renewed in time")
 
@@ -175,7 +176,7 @@ class _LeaderSession:
         waits = [self._querier.serve(decided.queries, fleet.now), self._writer.execute(writes)]
         if not fleet.being_uninstalled:
             self._prober.serve(fleet.nodes.values())
-        self._metrics.fleet = fleet
+        self._metrics.follow(fleet)
         self._metrics.passes.observe(time.monotonic() - began)
 
         # A node that has just become unwritable frees its turn for another.

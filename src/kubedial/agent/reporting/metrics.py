@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from kubedial.agent.reporting.events import is_transition
 from kubedial.api import nodeconfig
 from kubedial.api.meta import API_VERSION, find_condition
-from kubedial.api.nodeconfig import LOCAL, AssignmentRef, NodeConfigStatus, NodeState
+from kubedial.api.nodeconfig import LOCAL, UNDONE_STATES, AssignmentRef, NodeConfigStatus, NodeState
 from kubedial.api.profile import PROFILES
 from kubedial.telemetry.server import new_registry
 
@@ -18,7 +18,6 @@ _SOURCE_LABELS = (
     *("node_config_source", "node_config_uid", "node_config_resource_version"),
     *("node_config_kubelet_key", "profile", "revision"),
 )
-_UNDONE = (NodeState.ROLLED_BACK, NodeState.INCONCLUSIVE, NodeState.NODE_FAULT)
 
 
 class Metrics(Collector):
@@ -45,14 +44,14 @@ class Metrics(Collector):
             buckets=(0.5, 1, 2, 5, 10, 30, 60, 120),
             registry=registry,
         )
-        for verdict in _UNDONE:
+        for verdict in UNDONE_STATES:
             self._rollbacks.labels(verdict.value)
         registry.register(self)
 
     def follow(self, status: NodeConfigStatus, now: float) -> None:
         """Serve this status from now on, and count the rollback or the restart that it ends."""
         before, self._status = self._status, status
-        if before.state == NodeState.ROLLING_BACK and status.state in _UNDONE:
+        if before.state == NodeState.ROLLING_BACK and status.state in UNDONE_STATES:
             self._rollbacks.labels(status.state).inc()
         if is_transition(before, status):
             self._assigned_at = now if status.state == NodeState.TRIAL else None
