@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
+CONTEXTS = "--context"
+
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 dry_run = click.option("--dry-run", is_flag=True, help="Only show the plan.")
 selector = click.option(
@@ -90,11 +92,20 @@ def cluster(command: CommandT) -> CommandT:
     for add in (
         option("--as-group", metavar="GROUP", multiple=True, help=group_help),
         option("--as", metavar="USER", help="The user to impersonate."),
-        option("--context", metavar="NAME", help="The kubeconfig context to use."),
+        option("--context", metavar="NAME", multiple=True, help="The kubeconfig context to use."),
         option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, then ~/.kube/config."),
     ):
         command = add(command)
     return command
+
+
+def clusters(command: CommandT) -> CommandT:
+    """Add the cluster options for a command that takes several contexts."""
+    text = "Answer for every context of the kubeconfig. To choose some, repeat --context."
+    every = click.option(
+        "--all-contexts", is_flag=True, help=text, expose_value=False, callback=_store
+    )
+    return every(cluster(command))
 
 
 def _store(ctx: click.Context, param: click.Parameter, value: str | tuple[str, ...]) -> None:
@@ -106,6 +117,13 @@ def get_cluster_option(name: str, default: Any = None) -> Any:
     return click.get_current_context().meta.get(name, default)
 
 
+def get_context() -> str | None:
+    names: list[str | None] = list(dict.fromkeys(get_cluster_option(CONTEXTS, [None])))
+    if len(names) > 1:
+        raise UsageError("this command works on one cluster at a time", "Give --context once.")
+    return names[0]
+
+
 def connect(timeout: float = 30) -> "Client":
     """Return a client for the cluster options. Commands get theirs in no other way."""
     # These are imported here, so that the commands that work on files start faster.
@@ -115,7 +133,7 @@ def connect(timeout: float = 30) -> "Client":
     from kubedial.kube.kubeconfig import load_kubeconfig
     from kubedial.kube.transport import Transport
 
-    config = load_kubeconfig(get_cluster_option("--kubeconfig"), get_cluster_option("--context"))
+    config = load_kubeconfig(get_cluster_option("--kubeconfig"), get_context())
     name = get_cluster_option("--as", config.user.impersonate)
     groups = get_cluster_option("--as-group", config.user.as_groups)
     if groups and not name:

@@ -1,17 +1,18 @@
 """`kubedial audit`: show what every kubelet runs, with a kubeconfig alone."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from kubedial.audit.clusters import compare_clusters
 from kubedial.audit.comparison import compare
 from kubedial.audit.page import render_page
 from kubedial.audit.results import Audit, parse_audit
-from kubedial.cli import options
-from kubedial.cli.output.audit_view import print_audit, print_comparison
+from kubedial.cli import contexts, options
+from kubedial.cli.output.audit_view import print_audit, print_cluster_differences, print_comparison
 from kubedial.cli.output.terminal import format_data, print_data, print_note
 from kubedial.engine.release import Release
 from kubedial.errors import KubedialError, UsageError
@@ -37,7 +38,7 @@ def _limit_option(name: str, default: int, most: int, text: str) -> Callable[[An
 @click.option("--strict", is_flag=True, help="Fail on warnings, odd nodes and changes too.")
 @_limit_option("--qps", Limits().per_second, 10_000, "Ask at most N nodes a second.")
 @_limit_option("--concurrency", Limits().concurrency, 256, "Wait for at most N nodes at once.")
-@options.cluster
+@options.clusters
 def command(
     selector: str,
     kubelet_version: str | None,
@@ -61,6 +62,7 @@ def command(
       kubedial audit -o html > audit.html
       kubedial audit --save monday.json
       kubedial audit --compare monday.json
+      kubedial audit --all-contexts
     """
     if saved and (selector or kubelet_version):
         fix = "Remove those options, or audit the cluster again."
@@ -68,12 +70,16 @@ def command(
     if earlier and output == "html":
         raise UsageError("--compare cannot print HTML", "Use -o text, wide, json or yaml.")
     target = require_known(Release.parse(kubelet_version)) if kubelet_version else None
+    limits = Limits(concurrency=concurrency, per_second=qps)
+    for_one = ("--save", save), ("--from", saved), ("--compare", earlier)
+    if chosen := contexts.list_chosen(*for_one, ("-o html", output == "html")):
+        _audit_clusters(chosen, selector, target, limits, output, strict)
+        return
     before = _read_audit(earlier) if earlier else None
     if saved:
         audit = _read_audit(saved)
     else:
         selector = selector or (before.selector if before else "")
-        limits = Limits(concurrency=concurrency, per_second=qps)
         with_pools = bool(save) or (output not in ("text", "wide") and not before)
         audit = take_audit(
             options.connect(), selector, target, limits, _show_progress, with_pools=with_pools
@@ -95,6 +101,29 @@ def command(
             _save_audit(save, audit)
     if (comparison or audit).fails(strict):
         raise click.exceptions.Exit(1)
+
+
+def _audit_clusters(
+    chosen: Sequence[str],
+    selector: str,
+    target: Release | None,
+    limits: Limits,
+    output: str,
+    strict: bool,
+) -> None:
+    everything, with_pools = output == "wide", output in ("json", "yaml")
+
+    def ask() -> contexts.Answer[Audit]:
+        client = options.connect()
+        audit = take_audit(client, selector, target, limits, _show_progress, with_pools=with_pools)
+        return contexts.Answer(audit, lambda: print_audit(audit, everything), audit.fails(strict))
+
+    def find_differences(audits: Mapping[str, Audit]) -> contexts.Answer[object]:
+        found = compare_clusters(audits)
+        read = sum(bool(each.configurations) for each in audits.values())
+        return contexts.Answer(found, lambda: print_cluster_differences(found, read, everything))
+
+    contexts.answer(ask, chosen, output, find_differences)
 
 
 def _show_progress(answers: Iterable[Any], total: int) -> Iterable[Any]:

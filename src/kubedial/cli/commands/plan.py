@@ -1,12 +1,15 @@
 """`kubedial plan`: show what a profile would do to which nodes and pods."""
 
+from collections.abc import Sequence
+
 import click
 
-from kubedial.cli import options
+from kubedial.cli import contexts, options
 from kubedial.cli.inputs.profile_files import files_option, print_profile_faults, read_profiles
+from kubedial.cli.output.markdown import print_plan_as_markdown
 from kubedial.cli.output.plan_view import print_plan
-from kubedial.cli.output.terminal import print_data
 from kubedial.errors import KubedialError, UsageError
+from kubedial.fleet.views.plan_preview import Preview
 from kubedial.operations.plan import plan_changes
 
 
@@ -19,9 +22,9 @@ from kubedial.operations.plan import plan_changes
     "--prune", is_flag=True, help="Also show the deletion of each profile that the files lack."
 )
 @click.option("--strict", is_flag=True, help="Fail if a node would be held, or none is selected.")
-@options.output("text", "json", "yaml")
+@options.output("text", "json", "yaml", "markdown")
 @options.prometheus
-@options.cluster
+@options.clusters
 @print_profile_faults()
 def command(
     files: tuple[str, ...], delete: tuple[str, ...], prune: bool, strict: bool, output: str
@@ -36,6 +39,7 @@ def command(
       kubedial plan -f dense.yaml
       kubedial plan --delete dense
       kubedial plan --prune --strict -f profiles/
+      kubedial plan -f profiles/ --all-contexts -o markdown
     """
     if not files and (prune or not delete):
         fix = "Give the profiles to apply with -f FILE, or one to delete with --delete NAME."
@@ -44,16 +48,25 @@ def command(
     if both := [each.name for each in profiles if each.name in delete]:
         raise UsageError(f"profile {both[0]} is both applied and deleted", "Give it only once.")
     prometheus = options.find_prometheus()
-    _, previews = plan_changes(options.connect(), profiles, delete, prune, prometheus)
-    if output != "text":
+    chosen = contexts.list_chosen(("--prometheus-url", prometheus))
+
+    def ask() -> contexts.Answer[object]:
+        _, previews = plan_changes(options.connect(), profiles, delete, prune, prometheus)
         read = [*selection.named, *selection.found]
-        print_data({"profiles": previews, "files": read, "skipped": selection.skipped}, output)
-    elif previews:
-        print_plan(previews)
-    else:
+        data = {"profiles": previews, "files": read, "skipped": selection.skipped}
+        holds = [f"{each.profile}: {hold}" for each in previews for hold in each.holds if strict]
+        lines = "\n".join(["with --strict, the plan fails on:", *holds])
+        failed = not all(each.sound for each in previews)
+        error = KubedialError(lines) if holds else None
+        return contexts.Answer(data, lambda: _print(previews, output), failed, error)
+
+    contexts.answer(ask, chosen, output)
+
+
+def _print(previews: Sequence[Preview], output: str) -> None:
+    if not previews:
         click.echo("There is no profile, in the files or in the cluster.")
-    holds = [f"{each.profile}: {hold}" for each in previews for hold in each.holds]
-    if strict and holds:
-        raise KubedialError("\n".join(["with --strict, the plan fails on:", *holds]))
-    if not all(each.sound for each in previews):
-        raise click.exceptions.Exit(1)
+    elif output == "markdown":
+        print_plan_as_markdown(previews)
+    else:
+        print_plan(previews)

@@ -2,14 +2,14 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import click
 
 from kubedial.api.meta import MAX_MESSAGE_LENGTH, clipped
 from kubedial.api.profile import MAX_FLAGS, KubeletProfile, Reason
-from kubedial.cli import options
+from kubedial.cli import contexts, options
 from kubedial.cli.output.flag_view import describe_flags
 from kubedial.cli.output.profile_view import NO_PROFILES, build_profile_data, choose_colour
 from kubedial.cli.output.tables import build_heading, print_table
@@ -28,6 +28,7 @@ from kubedial.fleet.model.profile_flags import read_flag_values
 from kubedial.fleet.rollout.targets import FLEET_FROZEN
 from kubedial.fleet.views.node_rows import NodeOverview, build_node_row
 from kubedial.fleet.views.profile_state import ProfileState
+from kubedial.kube.client import Client
 from kubedial.kube.errors import UnreachableError
 from kubedial.operations import snapshot
 from kubedial.operations.watching import watch_fleet
@@ -52,7 +53,7 @@ class _Status(NamedTuple):
 @options.selector
 @click.option("-w", "--watch", "watching", is_flag=True, help="Show it again after each change.")
 @options.output("text", "wide", "json", "yaml")
-@options.cluster
+@options.clusters
 def command(nodes: tuple[str, ...], selector: str, watching: bool, output: str) -> None:
     """Show every profile, and the nodes grouped by state.
 
@@ -63,33 +64,53 @@ def command(nodes: tuple[str, ...], selector: str, watching: bool, output: str) 
       kubedial status
       kubedial status worker-7
       kubedial status -l pool=dense --watch
+      kubedial status --context staging --context production
     """
-    client = options.connect()
+    chosen, named = contexts.list_chosen(("--watch", watching)), bool(nodes)
 
-    def read() -> _Status:
+    def read(client: Client) -> _Status:
         fleet = snapshot.read_fleet(client, with_history=False)
         names = snapshot.choose_nodes(client, fleet, nodes, selector) or sorted(fleet.nodes)
         overviews = [build_node_row(fleet.nodes[name], fleet) for name in names]
         running = snapshot.is_controller_running(client)
         return _Status(running, fleet.frozen, fleet.profiles, overviews)
 
-    for number, status in enumerate(watch_fleet(client, read) if watching else [read()]):
+    def ask() -> contexts.Answer[object]:
+        status = read(options.connect())
+        return contexts.Answer(_build_data(status), lambda: _print_status(status, output, named))
+
+    if watching:
+        _watch(read, output, named)
+    else:
+        contexts.answer(ask, chosen, output)
+
+
+def _watch(read: Callable[[Client], _Status], output: str, named: bool) -> None:
+    client = options.connect()
+    for number, status in enumerate(watch_fleet(client, lambda: read(client))):
         if isinstance(status, UnreachableError):
             print_note(f"{status.message}. Trying again.")
             continue
-        if watching and sys.stdout.isatty() and output in ("text", "wide"):
+        if sys.stdout.isatty() and output in ("text", "wide"):
             click.clear()
         elif number and output != "json":
             click.echo("---" if output == "yaml" else "")
-        _print_status(status, output, named=bool(nodes))
+        if output in ("json", "yaml"):
+            print_data(_build_data(status), output)
+        else:
+            _print_status(status, output, named)
+
+
+def _build_data(status: _Status) -> dict[str, object]:
+    return {
+        "controllerRunning": status.running,
+        "frozen": status.frozen,
+        "profiles": [build_profile_data(each) for each in status.profiles.values()],
+        "nodes": status.nodes,
+    }
 
 
 def _print_status(status: _Status, output: str, named: bool) -> None:
-    if output in ("json", "yaml"):
-        profiles = [build_profile_data(each) for each in status.profiles.values()]
-        data = {"controllerRunning": status.running, "frozen": status.frozen, "profiles": profiles}
-        print_data(data | {"nodes": status.nodes}, output)
-        return
     if not named:
         _print_profiles(status.profiles, everything=output == "wide")
     if named or output == "wide":

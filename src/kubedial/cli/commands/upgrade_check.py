@@ -1,6 +1,8 @@
 """`kubedial upgrade-check`: list what the next release will break or change."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -8,12 +10,11 @@ import click
 import msgspec
 
 from kubedial.api.profile import PROFILES
-from kubedial.cli import options
+from kubedial.cli import contexts, options
 from kubedial.cli.inputs.layer_options import InputCommand, input_options
-from kubedial.cli.inputs.layers import InputOptions, note_if_unchecked
+from kubedial.cli.inputs.layers import InputOptions, describe_if_unchecked
 from kubedial.cli.output.terminal import (
     colourize,
-    print_data,
     print_note,
     print_objects,
     print_wrapped,
@@ -45,7 +46,7 @@ _HEADINGS = {
 )
 @click.option("--node", metavar="NAME", help="Check only this node.")
 @click.option("--strict", is_flag=True, help="Fail on lost values and new warnings too.")
-@options.cluster
+@options.clusters
 @input_options
 @options.output("text", "json", "yaml", "profiles")
 def command(
@@ -71,21 +72,18 @@ def command(
       kubedial upgrade-check --kubelet-version 1.33 --config config.yaml --flags-file flags.env
     """
     target = require_known(Release.parse(to)) if to is not None else None
-    if file is None and not inputs.has_layers:
-        result = _check_cluster(node, target)
-    elif node is not None:
+    from_files = file is not None or inputs.has_layers
+    if from_files and node is not None:
         raise UsageError("both --node and a file or flag name the input", "Give one of the two.")
-    else:
-        sources = inputs.read_all(() if file is None else (file,))
-        result = check_layers({each.name: (each.layers, each.release) for each in sources}, target)
-    manifests = [each.build_manifest() for each in result.profiles]
-    if output == "text":
-        _print_result(result, manifests)
-    elif output == "profiles":
-        print_objects(manifests, "yaml")
-        if not manifests:
-            print_note("no profile is proposed. Without -o profiles, any findings are listed")
-    else:
+    chosen = contexts.list_chosen(("a file", from_files), ("-o profiles", output == "profiles"))
+
+    def ask() -> contexts.Answer[object]:
+        if from_files:
+            sources = inputs.read_all(() if file is None else (file,))
+            result = check_layers({s.name: (s.layers, s.release) for s in sources}, target)
+        else:
+            result = _check_cluster(node, target)
+        manifests = [each.build_manifest() for each in result.profiles]
         data = {
             "safe": result.is_safe(strict),
             "checked": result.checked,
@@ -94,16 +92,27 @@ def command(
             "issues": [msgspec.structs.asdict(i) | {"nodes": n} for i, n in result.issues.items()],
             "profiles": manifests,
         }
-        print_data(data, output)
+        show = _print_profiles if output == "profiles" else partial(_print_result, result)
+        notes = tuple(_list_notes(result))
+        return contexts.Answer(data, partial(show, manifests), not data["safe"], notes=notes)
+
+    contexts.answer(ask, chosen, output)
+
+
+def _print_profiles(manifests: list[dict[str, Any]]) -> None:
+    print_objects(manifests, "yaml")
+    if not manifests:
+        print_note("no profile is proposed. Without -o profiles, any findings are listed")
+
+
+def _list_notes(result: UpgradeCheck) -> Iterator[str]:
     for release in sorted({each.target_release for each in result.checked}):
-        note_if_unchecked(Release.parse(release))
+        yield from describe_if_unchecked(Release.parse(release))
     if unreported := [each.name for each in result.checked if not each.flags_checked]:
-        print_note(
+        yield (
             "without an agent only /configz is known, so flags, the host and what kubeadm "
             f"rewrites are not checked on {format_list(unreported)}"
         )
-    if not result.is_safe(strict):
-        raise click.exceptions.Exit(1)
 
 
 def _check_cluster(node: str | None, target: Release | None) -> UpgradeCheck:

@@ -41,7 +41,7 @@ _PROVIDER_KIND = re.compile(rb"""(?im)(?:^|[\r"\xbf])kind"?\s*:\s*["']?Credentia
 @click.option("--host", is_flag=True, help="Also check against this host and its kubelet release.")
 @click.option("--facts", metavar="FILE", help="Also check against the host that FILE describes.")
 @click.option("--policy", metavar="FILE", help="Check profiles against this node policy.")
-@options.output("text", "json", "yaml", "sarif")
+@options.output("text", "json", "yaml", "sarif", "github")
 def command(
     inputs: InputOptions,
     files: tuple[str, ...],
@@ -110,6 +110,11 @@ def _print_verdict(
     results: list[Result], skipped: Sequence[Skipped], release: Release, strict: bool, output: str
 ) -> None:
     if output == "text":
+        print_summary(results, strict)
+    elif output == "github":
+        from kubedial.cli.output.annotations import print_annotations
+
+        print_annotations(results)
         print_summary(results, strict)
     elif output == "sarif":
         from kubedial.cli.output.sarif import build_sarif

@@ -10,7 +10,7 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from kubedial.cli.options import connect, get_cluster_option
+from kubedial.cli.options import CONTEXTS, connect, get_cluster_option, get_context
 from kubedial.cli.output.terminal import print_note
 from kubedial.engine.discovery import Discovery, discover
 from kubedial.engine.facts import HostFacts
@@ -61,7 +61,7 @@ class NodeSource(msgspec.Struct, frozen=True):
         release = self.release or own.release
         active = own.active if self.with_profiles else ()
         composition = own._replace(release=release, active=active).compose()
-        cluster = [(name, get_cluster_option(name)) for name in ("--kubeconfig", "--context")]
+        cluster = [("--kubeconfig", get_cluster_option("--kubeconfig")), (CONTEXTS, get_context())]
         given = (("--node", self.name), ("--kubelet-version", self.release), *cluster)
         return Input(
             name=f"node {self.name}" + ("" if self.with_profiles else " without profiles"),
@@ -264,9 +264,12 @@ def _name_in_file(found: Discovery) -> str:
 
 
 def note_if_unchecked(release: Release) -> None:
+    print_note(*describe_if_unchecked(release))
+
+
+def describe_if_unchecked(release: Release) -> Iterator[str]:
     if not (schema := schema_for(release)).checked:
-        note = f"kubelet {schema.release} is known from its source, not checked against a binary"
-        print_note(note)
+        yield f"kubelet {schema.release} is known from its source, not checked against a binary"
 
 
 def _note_unread(layers: Layers, flag: str, path: str) -> Layers:

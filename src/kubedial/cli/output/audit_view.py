@@ -9,6 +9,7 @@ from typing import NamedTuple
 import click
 from rich.cells import cell_len, set_cell_size
 
+from kubedial.audit.clusters import ClusterDifference, Share
 from kubedial.audit.comparison import Comparison
 from kubedial.audit.results import Audit, AuditFinding, Difference, NodeGroup
 from kubedial.cli.output.tables import format_value
@@ -189,6 +190,34 @@ def print_comparison(comparison: Comparison, everything: bool) -> None:
     if problems := problems + _list_problems(comparison.resolved_findings, "resolved"):
         click.echo()
         _print_problems(problems, everything)
+
+
+def print_cluster_differences(
+    differences: Sequence[ClusterDifference], clusters: int, everything: bool
+) -> None:
+    if clusters < 2:
+        _print_line(("Too few clusters could be read to compare them.", "yellow"))
+        return
+    fields = format_count(len(differences), "field") if differences else "no field"
+    _print_line((f"The {clusters} clusters differ in {fields}.", "bold"))
+    shown = differences if everything else differences[:_MOST_PROBLEMS]
+    for each in shown:
+        _print_line((each.field, "cyan"), whole=everything)
+        contexts_with: dict[str, list[str]] = {}
+        for context, shares in each.values.items():
+            contexts_with.setdefault(_format_shares(shares), []).append(context)
+        for value, names in contexts_with.items():
+            _print_line((f"  {', '.join(names)}: ", "dim"), (value, ""), whole=everything)
+    if rest := len(differences) - len(shown):
+        _print_line((f"and {format_count(rest, 'more field')}. -o wide shows all.", "dim"))
+
+
+def _format_shares(shares: Sequence[Share]) -> str:
+    if len(shares) == 1:
+        return click.unstyle(format_value(shares[0].value))
+    return click.unstyle(
+        ", ".join(f"{format_value(s.value)} on {format_count(s.nodes)}" for s in shares)
+    )
 
 
 def _format_rows(differences: Sequence[Difference], has_room: bool) -> list[str]:

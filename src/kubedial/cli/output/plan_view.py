@@ -16,7 +16,7 @@ from kubedial.fleet.views.node_forecast import MarkedPod, Outcome, ValueChange
 from kubedial.fleet.views.plan_batches import Batch
 from kubedial.fleet.views.plan_preview import Action, OutcomeGroup, Preview
 
-_HEADINGS = {
+HEADINGS = {
     Outcome.REFUSED: ("would refuse it", "red"),
     Outcome.HELD: ("would be held", "yellow"),
     Outcome.DRAIN: ("would be drained, then restart the kubelet", "yellow"),
@@ -83,7 +83,7 @@ def _print_weakenings(groups: Sequence[OutcomeGroup]) -> None:
 
 
 def _print_groups(outcome: Outcome, groups: list[OutcomeGroup], most: int) -> None:
-    words, colour = _HEADINGS[outcome]
+    words, colour = HEADINGS[outcome]
     for group in groups[:most]:
         leaving = ", no longer selected," if group.leaving else ""
         nodes, names = format_count(len(group.nodes)), dim(format_list(group.nodes, 3))
