@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bundle image demo sandbox sandbox-down test test-extended test-quick lint docs bench stress sweep
+.PHONY: bundle image release deploy demo sandbox sandbox-down test test-extended test-quick lint docs bench stress sweep
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m sandbox.demo
@@ -39,6 +39,12 @@ bundle: $(INSTALLED)
 
 image: $(INSTALLED)
 	@$(BIN)/python -m bundling $(if $(ARCH),--arch '$(ARCH)') image $(if $(IMAGE),'$(IMAGE)')
+
+release: $(INSTALLED)
+	@$(BIN)/python -m bundling release $(if $(IMAGE),--image '$(IMAGE)') $(if $(REPOSITORY),--repository '$(REPOSITORY)')
+
+deploy: $(INSTALLED)
+	$(BIN)/python -m tools.deploy
 
 stress: $(INSTALLED)
 	@$(BIN)/python -m stress $(SEED:%=--seed=%) $(MINUTES:%=--minutes=%)

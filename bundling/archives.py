@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import tarfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ class Directory(NamedTuple):
 Tree = Mapping[str, File | Link | Directory]
 
 _OCI = "application/vnd.oci.image"
+_MANIFEST, _INDEX = "manifest.v1+json", "index.v1+json"
 _TIME = 946_684_800  # 2000-01-01. GNU tar warns about zero.
 
 
@@ -75,8 +77,15 @@ def tar(tree: Tree) -> bytes:
     return buffer.getvalue()
 
 
-def oci_archive(name: str, arch: str, layers: Sequence[Tree], config: Mapping[str, Any]) -> bytes:
-    """Return an OCI image layout, with the `manifest.json` that Docker needed before release 25."""
+def compress(content: bytes) -> bytes:
+    """Return it in gzip's format. The gzip module's header differs between Pythons."""
+    return zlib.compress(content, wbits=16 + zlib.MAX_WBITS)
+
+
+def oci_archive(
+    name: str, layers: Mapping[str, Sequence[Tree]], config: Mapping[str, Any]
+) -> bytes:
+    """Return an OCI image layout with one image. `layers` has those of each architecture."""
     files: dict[str, File] = {}
 
     def path(descriptor: dict[str, Any]) -> str:
@@ -88,23 +97,28 @@ def oci_archive(name: str, arch: str, layers: Sequence[Tree], config: Mapping[st
         files[path(descriptor)] = File(content)
         return descriptor
 
-    platform = {"architecture": arch, "os": "linux"}
-    stored = [store("layer.v1.tar", tar(layer)) for layer in layers]
-    rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in stored]}
-    settings = store("config.v1+json", _json(platform | {"config": config, "rootfs": rootfs}))
-    header = {"schemaVersion": 2, "mediaType": f"{_OCI}.manifest.v1+json"}
-    manifest = store("manifest.v1+json", _json(header | {"config": settings, "layers": stored}))
+    manifests = []
+    for arch, trees in layers.items():
+        platform = {"architecture": arch, "os": "linux"}
+        stored = [store("layer.v1.tar", tar(layer)) for layer in trees]
+        rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in stored]}
+        settings = store("config.v1+json", _json(platform | {"config": config, "rootfs": rootfs}))
+        manifest = _encode_document(_MANIFEST, config=settings, layers=stored)
+        manifests.append(store(_MANIFEST, manifest) | {"platform": platform})
+    if len(manifests) > 1:
+        top = store(_INDEX, _encode_document(_INDEX, manifests=manifests))
+    else:
+        # Before release 25, Docker needs this file, which can describe only one architecture.
+        old = {"Config": path(settings), "RepoTags": [name], "Layers": list(map(path, stored))}
+        top, files["manifest.json"] = manifests[0], File(_json([old]))
     names = {"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}
-    index = {
-        "schemaVersion": 2,
-        "mediaType": f"{_OCI}.index.v1+json",
-        "manifests": [manifest | {"platform": platform, "annotations": names}],
-    }
-    for_docker = {"Config": path(settings), "RepoTags": [name], "Layers": list(map(path, stored))}
     files["oci-layout"] = File(_json({"imageLayoutVersion": "1.0.0"}))
-    files["index.json"] = File(_json(index))
-    files["manifest.json"] = File(_json([for_docker]))
+    files["index.json"] = File(_encode_document(_INDEX, manifests=[top | {"annotations": names}]))
     return tar(files)
+
+
+def _encode_document(kind: str, **content: object) -> bytes:
+    return _json({"schemaVersion": 2, "mediaType": f"{_OCI}.{kind}", **content})
 
 
 def list_entries(tree: Tree) -> list[tuple[str, File | Link | Directory]]:

@@ -3,20 +3,17 @@
 import functools
 import hashlib
 import tempfile
-import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from hatchling.builders.wheel import WheelBuilder
 
-from bundling.archives import File, move_under, tar
+from bundling.archives import File, compress, move_under, tar
 from bundling.project import CHECKOUT, PROJECT, Arch, host_arch, read_project
 from bundling.runtime import INTERPRETER, Files, add_bytecode, read_wheel, runtime
 
 IMAGE_DIRECTORY = "/opt/kubedial"
-
-_GZIP = 16 + zlib.MAX_WBITS
 
 _LAUNCHER = f"""\
 #!/bin/sh
@@ -61,8 +58,7 @@ class Bundle:
         return replace(self, own_files=self.own_files | files)
 
     def archive(self) -> bytes:
-        # Not the gzip module, whose header differs between Pythons.
-        return zlib.compress(tar(move_under("kubedial", self.files)), wbits=_GZIP)
+        return compress(tar(move_under("kubedial", self.files)))
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """The container image: the bundle, and the little of a system that it needs. It has no shell."""
 
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from bundling.archives import Directory, File, Link, Tree, move_under, oci_archive, read_files
@@ -28,8 +29,14 @@ _GLIBC_PARTS = (
 _CA_ROOTS = "ca-certificates==2026.10.18 hbd8a1cb_0"
 
 
-def archive(bundle: Bundle, name: str) -> bytes:
-    return oci_archive(name, bundle.arch.name, layers(bundle), CONFIG)
+def archive(bundles: Iterable[Bundle], name: str) -> bytes:
+    """Return one image for the architectures of all these bundles."""
+    return oci_archive(name, {each.arch.name: layers(each) for each in bundles}, CONFIG)
+
+
+def list_system_packages(arch: Arch) -> tuple[str, str]:
+    """Return the conda packages that glibc and the root certificates come from."""
+    return f"sysroot_{arch.conda}=={_GLIBC}", _CA_ROOTS
 
 
 def layers(bundle: Bundle) -> list[Tree]:
@@ -56,8 +63,9 @@ def _system(arch: Arch) -> Tree:
 
 def _fetch_system_files(arch: Arch) -> Files:
     libraries = [f"*/sysroot/lib64/{part}.so.?" for part in _GLIBC_PARTS.split()]
-    glibc = fetch_conda_files(f"sysroot_{arch.conda}=={_GLIBC}", "noarch", libraries)
-    roots = fetch_conda_files(_CA_ROOTS, "noarch", ["ssl/cacert.pem"])
+    sysroot, certificates = list_system_packages(arch)
+    glibc = fetch_conda_files(sysroot, "noarch", libraries)
+    roots = fetch_conda_files(certificates, "noarch", ["ssl/cacert.pem"])
     files = {"etc/ssl/certs/ca-certificates.crt": roots.pop("ssl/cacert.pem")}
     for name, file in (glibc | roots).items():
         is_licence = name.startswith("licenses/")

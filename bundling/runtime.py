@@ -29,7 +29,7 @@ _CONSTRAINTS = CHECKOUT / "constraints.txt"
 _EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 # Each package, pinned down to its build number, and the files that we take from it.
-_CONDA_PACKAGES = {
+CONDA_PACKAGES = {
     f"python=={PYTHON}.15 *_103_cp313": (INTERPRETER, f"{STDLIB}/*.py", f"{STDLIB}/*.so"),
     "openssl==3.6.5 *_0": ("lib/libssl.so.3", "lib/libcrypto.so.3"),
     "libffi==3.7.0 *_1": ("lib/libffi.so.8",),
@@ -106,7 +106,7 @@ def _runtime_directory(arch: Arch) -> Path:
 
     def make() -> Files:
         files = _fetch_dependencies(arch)
-        for spec, wanted in _CONDA_PACKAGES.items():
+        for spec, wanted in CONDA_PACKAGES.items():
             files |= fetch_conda_files(spec, arch.conda, wanted)
         files = {name: file for name, file in files.items() if not _matches(name, _UNUSED)}
         files[f"{SITE_PACKAGES}/sitecustomize.py"] = File((_HERE / "sitecustomize.py").read_bytes())

@@ -16,4 +16,4 @@ def image_archive() -> bytes:
         "tmp": Directory(0o1777),
     }
     config = {"Cmd": ["/bin/sleep", "2147483647"], "Env": ["PATH=/bin"]}
-    return oci_archive(IMAGE, "amd64", [files], config)
+    return oci_archive(IMAGE, {"amd64": [files]}, config)

@@ -41,6 +41,11 @@ def prometheus_binaries() -> Path:
     )
 
 
+def arm64_emulator() -> Path:
+    root = cached(f"qemu/{distribution()}", lambda root: unpack(root, ["qemu-user-static"]))
+    return root / "usr/bin/qemu-aarch64-static"
+
+
 def distribution() -> str:
     system = platform.freedesktop_os_release()
     return f"{system['ID']}-{system.get('VERSION_ID', 'rolling')}"

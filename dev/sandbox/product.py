@@ -74,7 +74,7 @@ def load_image(cluster: Sandbox, nodes: Iterable[Node] | None = None, variant: s
     if variant:
         built = built.with_files({"VARIANT": File(variant.encode())})
     name = f"localhost/kubedial:{built.id}"
-    archive = image.archive(built, name)
+    archive = image.archive([built], name)
     for node in cluster.nodes if nodes is None else nodes:
         node.run("ctr", "--namespace=k8s.io", "images", "import", "-", input=archive)
     return name

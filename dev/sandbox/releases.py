@@ -1,4 +1,4 @@
-"""Kubernetes and etcd binaries, from conda-forge."""
+"""The binaries of Kubernetes, etcd and the tools that install kubedial, from conda-forge."""
 
 from pathlib import Path
 
@@ -17,6 +17,13 @@ _VERSIONS = {
     "1.34": "1.34.3",
 }
 _ETCD_VERSION = "3.4.16"
+_TOOLS = {
+    "helm": ("kubernetes-helm", "4.2.0"),
+    "helm3": ("kubernetes-helm", "3.19.0"),
+    "kustomize": ("kustomize", "5.8.1"),
+    "flux": ("flux", "2.8.8"),
+    "actionlint": ("actionlint", "1.7.12"),
+}
 LATEST = "1.34"
 
 
@@ -42,6 +49,12 @@ def server_binaries(release: str) -> Path:
 
 def etcd_binary() -> Path:
     return _fetch(f"etcd/{_ETCD_VERSION}", _ETCD_VERSION, "etcd") / "etcd"
+
+
+def tool_binary(name: str) -> Path:
+    """Return the program helm, helm3, kustomize, flux or actionlint."""
+    package, version = _TOOLS[name]
+    return _fetch(f"{package}/{version}", version, package) / name.removesuffix("3")
 
 
 def _fetch(name: str, version: str, *packages: str) -> Path:
