@@ -1,27 +1,20 @@
 """An upgrade from the first release to this checkout, as CHANGELOG.md and docs/install.md say."""
 
 import json
-import shutil
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from bundling import bundle
 from bundling.archives import read_files
-from bundling.project import CHECKOUT
-from bundling.runtime import cached_files
 from kubedial.api.core import CONFIG_MAPS
 from kubedial.api.meta import NAMESPACE, find_condition
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from kubedial.api.profile import PROFILES
 from sandbox import Sandbox, SandboxError, product, wait_for
-from sandbox.processes import run
+from tests.real.first_release import build_first_release
 
 pytestmark = pytest.mark.real
-
-FIRST_RELEASE = "a40ac00e32145264aec00095c6f82e8fb156a3a3"
 
 # That release adds --config-dir in two ways: at once, or with a node's first change.
 INSTALL_OPTIONS = {
@@ -56,25 +49,9 @@ LATER_EDITS = {
 RELOAD_AND_RESTART = "systemctl daemon-reload; systemctl restart kubelet"
 
 
-@pytest.fixture
-def first_release():
-    """Return the directory with that release's bundle: its source, on today's runtime."""
-    git = ("git", "-C", CHECKOUT)
-    find = (*git, "cat-file", "-e", FIRST_RELEASE)
-    if not shutil.which("git") or run(*find, check=False).returncode:
-        pytest.skip(f"UPGRADE NOT TESTED: git finds no commit {FIRST_RELEASE} in this checkout")
-
-    def build():
-        with tempfile.TemporaryDirectory() as source:
-            run(*git, "archive", f"--output={source}/source.tar", FIRST_RELEASE)
-            run("tar", "-xf", "source.tar", cwd=source)
-            return bundle.build(source=Path(source)).files
-
-    return cached_files(f"bundle-{FIRST_RELEASE[:7]}", build)
-
-
 @pytest.mark.timeout(1200)  # It is one long test, and `make test` runs five others beside it.
-def test_an_upgrade_in_a_trial_and_after_a_rollback_disturbs_nothing(first_release):
+def test_an_upgrade_in_a_trial_and_after_a_rollback_disturbs_nothing():
+    first_release = build_first_release()
     with Sandbox("test-upgrade") as cluster:
         upgrade = Upgrade(cluster)
         upgrade.install(first_release)

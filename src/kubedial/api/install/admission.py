@@ -89,11 +89,18 @@ def warn_of_deletion() -> dict[str, Any]:
         "The deletion goes ahead, and the nodes keep their agents and settings. Without the "
         f"controller, deleting a KubeletProfile or its CRD hangs. To go on then: {every}"
     )
+    controller = (
+        "The deletion goes ahead, and the nodes keep their agents and settings. To remove the "
+        "agents too, run: kubedial uninstall --keep-settings. To take the settings off as well, "
+        "install kubedial again, and run: kubedial uninstall"
+    )
     crds = _match("DELETE", "apiextensions.k8s.io", "customresourcedefinitions")
     rules = [
         _match("DELETE", GROUP, PROFILES.plural),
         crds | {"resourceNames": [rbac.PROFILE_CRD]},
         _match("DELETE", "", "namespaces") | {"resourceNames": [NAMESPACE]},
+        # Helm prints no notes at an uninstall, but it does print the API server's warnings.
+        _match("DELETE", "apps", "deployments") | {"resourceNames": [rbac.CONTROLLER]},
     ]
     return {
         "failurePolicy": "Ignore",
@@ -105,6 +112,7 @@ def warn_of_deletion() -> dict[str, Any]:
             },
             {"expression": "request.kind.kind != 'CustomResourceDefinition'", "message": crd},
             {"expression": "request.kind.kind != 'Namespace'", "message": namespace},
+            {"expression": "request.kind.kind != 'Deployment'", "message": controller},
         ],
     }
 

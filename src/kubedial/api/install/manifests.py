@@ -22,7 +22,7 @@ _LABELS = {"app.kubernetes.io/name": "kubedial"}
 _POD_LABELS = _LABELS | {"app.kubernetes.io/component": "controller"}
 _PRIORITY = "system-cluster-critical"
 _RBAC_VERSION = rbac.ROLES.api_version
-_PROMETHEUS_FILES = "/etc/kubedial/prometheus"
+PROMETHEUS_FILES = "/etc/kubedial/prometheus"
 
 
 class PrometheusAccess(NamedTuple):
@@ -125,8 +125,8 @@ def _quota() -> Manifest:
 def _add_prometheus(pod: Manifest, access: PrometheusAccess) -> None:
     (container,) = pod["containers"]
     container["args"] += [
-        f"--prometheus-url={access.url}",
-        *(f"--prometheus-{name}-file={_PROMETHEUS_FILES}/{name}" for name in access.secrets),
+        f"--prometheus-url={access.url.replace('$', '$$')}",
+        *(f"--prometheus-{name}-file={PROMETHEUS_FILES}/{name}" for name in access.secrets),
     ]
     # A missing Secret must hold only the checks, and not keep the controller from starting.
     sources = [
@@ -135,7 +135,7 @@ def _add_prometheus(pod: Manifest, access: PrometheusAccess) -> None:
     ]
     if sources:
         pod["volumes"] = [{"name": "prometheus", "projected": {"sources": sources}}]
-        mount = {"name": "prometheus", "mountPath": _PROMETHEUS_FILES, "readOnly": True}
+        mount = {"name": "prometheus", "mountPath": PROMETHEUS_FILES, "readOnly": True}
         container["volumeMounts"] = [mount]
 
 

@@ -1,0 +1,4 @@
+# A PodMonitor and a PrometheusRule, which need the Prometheus Operator's CRDs.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [monitoring.yaml]
