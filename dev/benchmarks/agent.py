@@ -22,7 +22,13 @@ from sandbox import Node, Sandbox, product, wait_for
 _ROUNDS = 15
 _ORIGINAL_ROUNDS = 4
 _CRASHES = 5
-_IDLE_SECONDS = 130  # It takes in one of the agent's slowest checks.
+_SETTLE_SECONDS = 20  # After a promotion, the agent still confirms the values, and reports.
+_IDLE_SECONDS = 240  # This is two whole periods of the agent's slowest check.
+_BARE_PYTHON = """\
+import http.client, ssl
+context = ssl.create_default_context()
+print(open("/proc/self/status").read().partition("VmRSS:")[2].split()[0])
+"""
 _POLL = 0.01
 
 
@@ -100,11 +106,15 @@ def _idle(node: Node, client: Client) -> None:
         )
         return sum(map(int, re.findall(line, client.request("GET", "/metrics").decode())))
 
+    time.sleep(_SETTLE_SECONDS)
     cpu, written = cpu_seconds(), writes()
     time.sleep(_IDLE_SECONDS)
     share = 100 * (cpu_seconds() - cpu) / _IDLE_SECONDS
+    ours = product.resident_mib(node, pid)
+    bare = int(node.run(f"/proc/{pid}/exe", "-c", _BARE_PYTHON).stdout) / 1024
     print(
-        f"idle for {_IDLE_SECONDS} s: {product.resident_mib(node, pid):.1f} MiB, "
+        f"idle for {_IDLE_SECONDS} s: {ours:.1f} MiB, "
+        f"{ours / bare:.2f} times a bare Python with TLS ({bare:.1f} MiB), "
         f"{share:.2f}% of a core, {writes() - written} API writes (of {written} before)"
     )
 

@@ -5,9 +5,9 @@ import re
 import pytest
 import yaml
 from msgspec.structs import replace
-from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from kubedial.agent.daemon import render_metrics
 from kubedial.agent.reporting import metrics as agent
 from kubedial.api.nodeconfig import Drift, NodeConfigStatus, UnappliedValue
 from kubedial.controller import metrics as controller
@@ -41,7 +41,7 @@ def served_metrics():
     )
     of_controller.follow(replace(fleet, nodes={name: replace(node, status=amiss)}))
     of_controller.count_request("GET", "OK", 0)
-    text = b"".join(generate_latest(each.registry) for each in (of_agent, of_controller)).decode()
+    text = (render_metrics(of_agent) + of_controller.render()).decode()
     return {
         family.name + "_total" * (family.type == "counter"): {
             label for sample in family.samples for label in sample.labels if label != "le"

@@ -51,8 +51,18 @@ def run(store: Store, metrics_address: Address | None, *, repair: bool) -> None:
     host = _await_host(store, notifier, metrics)
     with store.locked():
         daemon = _Daemon(store, host, metrics, repair=repair)
-        serve(metrics_address, metrics.registry, daemon.checks)
+        serve(metrics_address, lambda: render_metrics(metrics), daemon.checks)
         daemon.run(notifier)
+
+
+def render_metrics(metrics: Metrics) -> bytes:
+    # These take about 1 MiB, and most agents are never scraped.
+    from prometheus_client import generate_latest
+
+    from kubedial.agent.reporting.metric_families import AgentCollector
+    from kubedial.telemetry.registry import new_registry
+
+    return generate_latest(new_registry(AgentCollector(metrics)))
 
 
 def _await_host(store: Store, notifier: Notifier, metrics: Metrics) -> Host:
@@ -60,7 +70,7 @@ def _await_host(store: Store, notifier: Notifier, metrics: Metrics) -> Host:
     logged, postponed_reload = "", PostponedReload()
     while True:
         try:
-            return open_host(metrics.restarts.inc)
+            return open_host(metrics.count_restart)
         except KubedialError as error:
             if not store.has_state:
                 raise
@@ -239,5 +249,5 @@ class _Daemon:
         self._metrics.follow(status, observed.now)
         if (process := self._host.running) and process != self._announced_process:
             self._announced_process, drop_ins = process, process.inputs.layers.drop_ins
-            self._metrics.drop_ins.set(bool(drop_ins and drop_ins.files))
+            self._metrics.uses_drop_ins = bool(drop_ins and drop_ins.files)
             journal.announce_kubelet_start(process.inputs)

@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Container, Iterator, Mapping
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -12,7 +12,7 @@ from kubedial.api.nodeconfig import UNDONE_STATES, DriftKind, NodeState
 from kubedial.api.profile import KubeletProfile
 from kubedial.api.running import History
 from kubedial.fleet.model.nodes import Fleet, FleetNode
-from kubedial.telemetry.server import new_registry
+from kubedial.telemetry.registry import new_registry
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 # A node's status may say anything, and must not get to invent a label.
@@ -23,7 +23,7 @@ _DRIFT_KINDS = frozenset(DriftKind)
 
 class Metrics(Collector):
     def __init__(self, leading: Callable[[], bool]) -> None:
-        self.registry = registry = new_registry()
+        self._registry = registry = new_registry(self)
         self._fleet: Fleet | None = None
         self._undone: Container[str] = ()
         """The nodes that show an undone change now."""
@@ -46,7 +46,9 @@ class Metrics(Collector):
             buckets=_SECONDS,
             registry=registry,
         )
-        registry.register(self)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
 
     def follow(self, fleet: Fleet | None) -> None:
         """Serve the fleet as this pass sees it. It is None while another controller leads."""

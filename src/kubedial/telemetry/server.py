@@ -8,8 +8,6 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-import prometheus_client as prometheus
-
 from kubedial.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -47,14 +45,7 @@ class Checks(NamedTuple):
     ready: Callable[[], str]
 
 
-def new_registry() -> prometheus.CollectorRegistry:
-    prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
-    registry = prometheus.CollectorRegistry()
-    prometheus.ProcessCollector(registry=registry)
-    return registry
-
-
-def serve(address: Address | None, registry: prometheus.CollectorRegistry, checks: Checks) -> None:
+def serve(address: Address | None, render_metrics: Callable[[], bytes], checks: Checks) -> None:
     """Serve on a background thread until the process ends."""
     if address is None:
         return
@@ -67,7 +58,7 @@ def serve(address: Address | None, registry: prometheus.CollectorRegistry, check
             path = self.path.partition("?")[0]
             check = {"/healthz": checks.alive, "/readyz": checks.ready}.get(path)
             if path == "/metrics":
-                self._reply(200, prometheus.generate_latest(registry), _METRICS_TYPE)
+                self._reply(200, render_metrics(), _METRICS_TYPE)
             elif check:
                 problem = check()
                 self._reply(503 if problem else 200, f"{problem or 'ok'}\n".encode())

@@ -37,7 +37,7 @@ def command(source_namespaces: tuple[str, ...], metrics_address: str, log_format
     log_to_stderr(log_format)
     log.info("connected", extra={"server": client.server})
     controller = Controller(client, source_namespaces, prometheus)
-    serve(address, controller.metrics.registry, controller.checks)
+    serve(address, controller.metrics.render, controller.checks)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: controller.stop())
     controller.run()
