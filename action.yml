@@ -59,4 +59,4 @@ runs:
         file="$RUNNER_TEMP/kubedial-plan.md"
         echo "file=$file" >>"$GITHUB_OUTPUT"
         "$RUNNER_TEMP/kubedial/bin/kubedial" plan -o markdown "--strict=$STRICT" "--prune=$PRUNE" \
-          "--filename=$PLAN" | tee "$file" -a "$GITHUB_STEP_SUMMARY"
+          "--filename=$PLAN" | tee "$file" | tee -a "$GITHUB_STEP_SUMMARY"
