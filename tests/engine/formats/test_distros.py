@@ -261,3 +261,10 @@ def test_export_keeps_the_other_thresholds_of_microk8s():
 
     expected = "memory.available<2Gi,nodefs.available<1Gi,imagefs.available<1Gi"
     assert written.content["extraKubeletArgs"] == {"--eviction-hard": expected}
+
+
+def test_a_platform_is_not_told_of_a_field_that_it_may_lack():
+    spec = "spec: {kubelet: {evictionHard: memory.available<1Gi}}"
+    found = check_text(f"apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\n{spec}\n")
+    (dropped,) = (each for each in found if each.rule == "eviction-defaults-dropped")
+    assert "mergeDefault" not in dropped.fix

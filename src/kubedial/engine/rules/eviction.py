@@ -21,6 +21,7 @@ SIGNALS = (
     "allocatableMemory.available",
 )
 
+MERGE_ADVICE = ", or set mergeDefaultEvictionSettings to true in this file"
 DISABLED = ("0%", "100%")
 """These two spellings, and no others, turn a signal off."""
 

@@ -8,6 +8,7 @@ from kubedial.engine.fieldpaths import format_path, parse_path
 from kubedial.engine.findings import FieldPath, Finding, Origin
 from kubedial.engine.loading.overlay import Overlay, Platform
 from kubedial.engine.rules.config_view import ConfigView, Violation
+from kubedial.engine.rules.eviction import MERGE_ADVICE
 from kubedial.engine.rules.wording import join_words
 
 
@@ -23,6 +24,8 @@ def judge_over_base(
         return None
     if violation.rule == "flag-deprecated" and _is_made_from_key(finding.origin, overlay):
         return None
+    # Many platforms have no key for that field, while all can take more thresholds.
+    finding = replace(finding, fix=finding.fix.replace(MERGE_ADVICE, ""))
     inherited = {name: _find_origins(config, name) for name in violation.fields}
     inherited = {name: origins for name, origins in inherited.items() if not config.setting(name)}
     unknown = [name for name, origins in inherited.items() if _is_unknown(origins, platform)]

@@ -5,6 +5,7 @@ from kubedial.engine.fieldpaths import format_path
 from kubedial.engine.findings import FieldPath, Origin
 from kubedial.engine.loading.defaults import LEGACY, LEGACY_DEFAULTS, eviction_defaults
 from kubedial.engine.rules.config_view import ConfigView, Violation, Violations
+from kubedial.engine.rules.eviction import MERGE_ADVICE
 from kubedial.engine.rules.wording import join_words, quote
 from kubedial.engine.schema import find_flag
 from kubedial.engine.words import format_list
@@ -146,7 +147,7 @@ def _check_eviction_defaults(config: ConfigView) -> Violations:
     setting = config.setting("evictionHard")
     fix = "Add " + join_words((f"{signal}: {defaults[signal]}" for signal in missing), "and")
     if config.is_release_in("1.33-") and setting and setting.origin.source == config.config_path:
-        fix += ", or set mergeDefaultEvictionSettings to true in this file"
+        fix += MERGE_ADVICE
     yield Violation(
         "eviction-defaults-dropped",
         ("evictionHard",),
