@@ -53,7 +53,8 @@ class DriftMonitor:
 
     def _would_not_start(self, on_disk: KubeletInputs, *, edited: bool) -> Iterator[Drift]:
         """Yield why the next start would fail. Even with no edit, a named file may have gone."""
-        findings = validate(on_disk.layers, on_disk.release, self._host.facts(on_disk.config))
+        facts = self._host.facts(on_disk.config) if edited else self._host.recent_facts()
+        findings = validate(on_disk.layers, on_disk.release, facts)
         if errors := [each for each in findings if each.severity == "error"]:
             yield from drifts.describe_errors(errors)
         elif edited and (error := self._ask_binary(on_disk)):

@@ -77,6 +77,7 @@ class Host:
             running, inputs=with_flag_lines(running.inputs, self.launcher.unit, places)
         )
         self.policy = read_policy()
+        self._recent_facts: HostFacts | None = None
         environment = self._environment.read(self._pid if self.running else 0, self.launcher.unit)
         self.sign_in = SignIn.of(self.on_disk, environment)
         self._watched = (
@@ -172,6 +173,11 @@ class Host:
             runtime_cgroup_driver=driver.name,
             runtime_reports_cgroup_driver=driver.reported,
         )
+
+    def recent_facts(self) -> HostFacts:
+        """Like `facts`, but read only once for each refresh. No check of a change may use it."""
+        self._recent_facts = self._recent_facts or self.facts()
+        return self._recent_facts
 
     def stage(self, drop_in: str, fallback: str) -> None:
         self.drop_in_files.stage(drop_in, fallback)

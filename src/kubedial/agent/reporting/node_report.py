@@ -14,7 +14,7 @@ def build_report(host: Host) -> Report:
     report = Report(
         kubelet_version=host.on_disk.version,
         launcher=host.launcher.info,
-        facts=host.facts(),
+        facts=host.recent_facts(),
         policy=host.policy,
         flags_unavailable=clipped(host.flags_unavailable),
     )
