@@ -46,7 +46,7 @@ def inputs(flags="", config=CONFIG, **style):
 
 
 def report(on_disk):
-    host = mock.Mock(on_disk=on_disk, facts=HostFacts, policy=Policy(), flags_unavailable="")
+    host = mock.Mock(on_disk=on_disk, recent_facts=HostFacts, policy=Policy(), flags_unavailable="")
     return build_report(host).layers
 
 

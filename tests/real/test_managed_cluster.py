@@ -10,7 +10,7 @@ from kubedial.api.nodeconfig import NODE_CONFIGS
 from sandbox import Sandbox, product, wait_for
 from tests.real.sharing import shared_fixture
 from tests.real.test_layouts import FATAL, GOOD, LayoutNode
-from tests.real.test_upgrade import first_release  # noqa: F401
+from tests.real.first_release import build_first_release
 
 pytestmark = [pytest.mark.real, pytest.mark.extended]
 
