@@ -8,9 +8,9 @@ from bundling.archives import read_files
 from kubedial.api.core import CONFIG_MAPS, NODES
 from kubedial.api.nodeconfig import NODE_CONFIGS
 from sandbox import Sandbox, product, wait_for
+from tests.real.first_release import build_first_release
 from tests.real.sharing import shared_fixture
 from tests.real.test_layouts import FATAL, GOOD, LayoutNode
-from tests.real.first_release import build_first_release
 
 pytestmark = [pytest.mark.real, pytest.mark.extended]
 
@@ -74,10 +74,7 @@ def test_a_machine_with_a_new_disk_gets_its_profile_again(
     assert machine.status.active.name == before.active.name
 
 
-def test_a_failure_that_the_first_release_stored_outlasts_flags_in_a_new_order(
-    cluster,
-    first_release,  # noqa: F811
-):
+def test_a_failure_that_the_first_release_stored_outlasts_flags_in_a_new_order(cluster):
     machine = LayoutNode(cluster, "eks")
     node = machine.node = cluster.add_node("eks", layout="eks")
     # That release ran the plugin with its own variables.
@@ -87,7 +84,7 @@ def test_a_failure_that_the_first_release_stored_outlasts_flags_in_a_new_order(
     )
     unit = f"[Service]\nEnvironment={variables}\n"
     node.write("/run/systemd/system/kubedial-agent.service.d/plugin.conf", unit)
-    product.copy_bundle(node, read_files(first_release))
+    product.copy_bundle(node, read_files(build_first_release()))
     product.install_agent(cluster, node, "--no-restart")
     machine.apply(GOOD, (), until="Promoted")
     machine.apply(FATAL, (), until="RolledBack", reason="KubeletCrashed")
