@@ -29,7 +29,7 @@ def test_an_install_by_hand_is_refused_before_it_takes_its_lock(monkeypatch, nam
     pretend(monkeypatch, name, path)
     monkeypatch.setattr(install, "install_lock", mock.Mock(side_effect=AssertionError))
     with pytest.raises(ClosedHostError) as raised:
-        install.install([], mock.Mock(), print, dry_run=False)
+        install.install([], "", mock.Mock(), print, dry_run=False)
     assert raised.value.fix.endswith(f"kubedial export FILE --format {export}")
 
 

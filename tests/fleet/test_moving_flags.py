@@ -299,7 +299,9 @@ def test_audit_judges_the_flags_that_the_kubelet_gets():
     def refusals(subject):
         composed = subject.compose()
         settings = Settings({}, {})
-        found = check_against_release(composed.effective, settings, composed.layers, Release(1, 35))
+        found = check_against_release(
+            composed.effective, settings, composed.layers, Release(1, 35), ()
+        )
         return [each.fix for each in found if each.rule == "release-refuses"]
 
     subject = kubelet("a", OLD)

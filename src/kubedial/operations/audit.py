@@ -12,7 +12,7 @@ from kubedial.engine.release import Release
 from kubedial.fleet.model.reported_config import AgentReports
 from kubedial.kube.client import Client
 from kubedial.kube.configz import ConfigzFailure, Limits, read_each_configz
-from kubedial.kube.errors import DeniedError, NotInstalledError
+from kubedial.kube.errors import ClusterError, DeniedError, NotInstalledError
 from kubedial.operations.host_use import measure_hosts, read_pods_by_node
 from kubedial.operations.node_configs import read_agent_reports, read_kubeadm_text
 from kubedial.operations.snapshot import list_nodes
@@ -57,7 +57,11 @@ def take_audit(
     measuring = {name for name, report in agents.reports.items() if report.host_use}
     known = (node for name, node in nodes.items() if name in answering or name in measuring)
     measured = measure_hosts(client, known, agents, limits, brief=True)
-    pods = read_pods_by_node(client) if with_pools else None
-    if with_pools and pods is None:
+    pods = None
+    try:
+        pods = read_pods_by_node(client) if with_pools else None
+    except DeniedError:
         builder.skip("the pools' capacity: you may not list pods")
+    except ClusterError as error:  # So long a list may time out, which must not cost the audit.
+        builder.skip(f"the pools' capacity: {error.message}")
     return builder.finish(client.now(), client.server, selector, measured, pods)

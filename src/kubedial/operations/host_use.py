@@ -9,7 +9,6 @@ from kubedial.fleet.model.capacity import Measurement, is_windows
 from kubedial.fleet.model.reported_config import AgentReports
 from kubedial.kube.client import Client
 from kubedial.kube.configz import Limits, ask_each_node
-from kubedial.kube.errors import DeniedError
 from kubedial.kube.summary import Summary, read_summary
 
 _SILENT_AFTER = timedelta(days=1)
@@ -47,12 +46,9 @@ def _find_reported(client: Client, node: Node, agents: AgentReports) -> Measurem
     )
 
 
-def read_pods_by_node(client: Client) -> dict[str, list[Pod]] | None:
-    """Return the pods that have not ended, or None if the user may not list them."""
-    try:
-        pods = client.list(PODS, fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
-    except DeniedError:
-        return None
+def read_pods_by_node(client: Client) -> dict[str, list[Pod]]:
+    """Return the pods that have not ended."""
+    pods = client.list(PODS, fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
     by_node = defaultdict(list)
     for pod in pods.items:
         by_node[pod.spec.node_name].append(pod)

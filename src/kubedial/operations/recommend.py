@@ -26,7 +26,10 @@ def take_survey(client: Client, selector: str) -> Survey:
         pass
     except DeniedError:
         skipped.append("you may not list kubedial's objects, so profiles or agents may be missed")
-    if (pods := read_pods_by_node(client)) is None:
+    try:
+        pods = read_pods_by_node(client)
+    except DeniedError:
+        pods = {}
         skipped.append("you may not list pods, so the advice is not checked against their requests")
     _, kubelets, unread = read_kubelets_of(client, [n for n in chosen if not is_windows(n)], agents)
     readable = [each.node for each in kubelets]
@@ -34,7 +37,7 @@ def take_survey(client: Client, selector: str) -> Survey:
         nodes={n.metadata.name: build_fleet_node(n, agents.find_config(n)) for n in every},
         kubelets=kubelets,
         measurements=measure_hosts(client, readable, agents, Limits(), brief=False),
-        pods=pods or {},
+        pods=pods,
         profiles=profiles,
         windows=[node.metadata.name for node in chosen if is_windows(node)],
         unread=unread,

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from kubedial.cli.output.plan_view import HEADINGS, print_plan
+from kubedial.cli.output.plan_view import HEADINGS, list_warnings, print_plan
 from kubedial.cli.output.terminal import escape
 from kubedial.engine.words import format_count
 from kubedial.fleet.views.node_forecast import Outcome
@@ -51,4 +51,5 @@ def _judge(plan: Preview) -> str:
         return "**It would not reach every node**"
     if plan.costly:
         return "**It would cost pods, or weaken security**"
-    return format_count(len(plan.warnings), "warning") if plan.warnings else "No objection"
+    warnings = list_warnings(plan)
+    return format_count(len(warnings), "warning") if warnings else "No objection"

@@ -46,11 +46,15 @@ def print_plan(previews: Sequence[Preview], *, every_group: bool = False) -> Non
             print_wrapped(result.message, label="ok:", colour="green")
         for error in each.errors:
             print_wrapped(error, label="error:", colour="red")
-        for warning in (*each.warnings, *_warn_of_whole_workloads(each.batches)):
+        for warning in list_warnings(each):
             print_wrapped(warning, label="warning:", colour="yellow")
         _print_weakenings(each.groups)
         if each is not previews[-1]:
             click.echo()
+
+
+def list_warnings(plan: Preview) -> list[str]:
+    return [*plan.warnings, *_warn_of_whole_workloads(plan.batches)]
 
 
 def _format_title(plan: Preview) -> str:
