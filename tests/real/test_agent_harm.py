@@ -117,6 +117,7 @@ def test_the_memory_manager_gets_a_fresh_checkpoint_too(bench):
     bench.promote(None, drained=True)
 
 
+@pytest.mark.extended
 def test_an_error_that_another_profile_acknowledges_holds_neither_a_change_nor_its_undo(bench):
     def assign(*revisions, soak="0s", **options):
         bench.write_spec({"assignment": Assignment(revisions=revisions, soak=soak, **options)})
@@ -158,6 +159,7 @@ def test_an_error_that_another_profile_acknowledges_holds_neither_a_change_nor_i
     assert bench.configz()["maxPods"] == 110
 
 
+@pytest.mark.extended
 def test_losing_a_static_pod_is_undone_as_inconclusive(bench):
     containers = [{"name": "main", "image": IMAGE}]
     spec = {"containers": containers, "terminationGracePeriodSeconds": 1}

@@ -7,7 +7,7 @@ from sandbox import product, wait_for
 from tests.real.bench import single_node
 from tests.real.sharing import shared_fixture
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.extended]
 
 LONG = "10m"
 FOLDERS = ("/var/lib/kubedial", "/etc/kubernetes/kubelet.conf.d")

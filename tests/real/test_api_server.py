@@ -14,7 +14,7 @@ from kubedial.kube.informer import Informer
 from sandbox import Sandbox, product, wait_for
 from tests.real.sharing import shared_fixture
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.extended]
 
 GOOD = product.profile("p", {"maxPods": 150})
 

@@ -98,6 +98,7 @@ def test_a_config_map_is_followed_through_its_edits_and_its_faults(cluster):
     assert cluster.kubectl("auth", "can-i", "get", "configmap/mine", *who, check=False)[:2] == "no"
 
 
+@pytest.mark.extended
 def test_a_sibling_file_is_in_use_and_is_rolled_back(cluster):
     def name_server(pod):
         cluster.kubectl("run", pod, f"--image={IMAGE}", f"--overrides={on_new}")

@@ -167,6 +167,7 @@ def test_the_leader_resigns_when_its_pod_is_deleted(cluster):
     cluster.kubectl("rollout", "status", f"deployment/{CONTROLLER}", OURS, "--timeout=100s")
 
 
+@pytest.mark.extended
 def test_an_upgrade_replaces_each_agent_and_restarts_no_kubelet(cluster):
     before = runs(cluster), list(map(reloads, cluster.nodes))
     cluster.variant, cluster.image = "next", product.load_image(cluster, variant="next")

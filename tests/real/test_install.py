@@ -176,6 +176,7 @@ def test_an_edit_that_systemd_has_not_read_puts_the_reload_off(cluster):
 
 
 @pytest.mark.usefixtures("without_agents")
+@pytest.mark.extended
 def test_no_reload_is_made_while_a_container_could_lose_its_gpu(cluster):
     node = cluster.node("rpm")
     run_gpu_pod(cluster, "driver", "rpm", privileged=True)

@@ -50,6 +50,7 @@ def test_patches_give_the_file_that_kubeadm_writes(cluster):
 
 
 @pytest.mark.spoils_cluster
+@pytest.mark.extended
 def test_a_nodes_own_settings_last_from_its_join_to_an_upgrade(cluster):
     check_that_a_join_starts_with_the_exported_settings(cluster)
     check_that_upgrade_check_names_what_kubeadm_would_discard(cluster)

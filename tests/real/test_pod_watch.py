@@ -8,7 +8,7 @@ from sandbox import IMAGE, wait_for
 from tests.real.bench import is_settled, single_node
 from tests.real.sharing import shared_fixture
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.extended]
 
 LONG = "10m"
 FORKS = "for i in $(seq 40); do sleep 600 & done; wait"

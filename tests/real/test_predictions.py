@@ -8,7 +8,7 @@ from sandbox import product
 from tests.real.bench import single_node
 from tests.real.sharing import shared_fixture
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.extended]
 
 
 @shared_fixture

@@ -131,6 +131,7 @@ def test_a_new_node_takes_pods_although_its_release_has_dropped_a_gate(fleet):
         fleet.client.delete(NODES, node.name)
 
 
+@pytest.mark.extended
 def test_a_canary_that_falls_silent_after_its_restart_is_lost(fleet):
     node = fleet.cluster.node("n1")
     fleet.apply("silent", 125, nodeNames=["n1"], rollout={"soak": "1h"}, deletionPolicy="Retain")

@@ -219,6 +219,7 @@ def test_an_undo_and_the_fallback_put_the_limits_of_a_reservation_back(bench, un
         assert limits(node) == unlimited
 
 
+@pytest.mark.extended
 def test_limits_go_back_with_the_assignment_that_drops_them_and_no_sooner(bench, unlimited):
     bench.promote(ENFORCED)
     bench.promote(ENFORCED | {"systemReserved": {"memory": "200Mi"}})
@@ -236,6 +237,7 @@ def test_a_kubelet_whose_pods_cannot_be_listed_is_not_restarted_to_uninstall(ben
     assert "maxPods: 150" in bench.node.read(product.DROP_IN)
 
 
+@pytest.mark.extended
 def test_uninstalling_puts_limits_back(bench, unlimited):
     node = bench.node
     bench.promote(ENFORCED)
@@ -246,6 +248,7 @@ def test_uninstalling_puts_limits_back(bench, unlimited):
 
 
 @pytest.mark.spoils_cluster
+@pytest.mark.extended
 def test_a_kubelet_folder_that_is_mounted_late_is_no_reset_and_an_emptied_one_is(bench):
     node, folder, kubeconfig = bench.node, "/var/lib/kubelet", "/etc/kubernetes/kubelet.conf"
     mount = f"mount --bind /var/disk {folder}"

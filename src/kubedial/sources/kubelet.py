@@ -51,7 +51,7 @@ def passes_arguments_on(command: Command) -> bool:
     else:
         script = next((each for each in command.arguments if each.startswith("/")), "")
     text = "" if is_kubelet(script) else read_file(script).content.decode(errors="replace")
-    return not re.match(r"#!.*sh\b", text) or bool(_USES_ARGUMENTS.search(text))
+    return not re.match(r"#!.*\b[a-z]{0,2}sh(?!\S)", text) or bool(_USES_ARGUMENTS.search(text))
 
 
 def ask_version(program: str) -> str:
