@@ -23,6 +23,7 @@ from kubedial.engine.kubeadm.writing import KUBEADM_FILE
 from kubedial.engine.layers import File, Layers
 from kubedial.engine.loader import load
 from kubedial.engine.release import Release
+from kubedial.engine.rules.host import count_pod_addresses
 from kubedial.errors import UsageError
 from kubedial.fleet.model.capacity import Measurement, is_windows
 from kubedial.fleet.model.reported_config import AgentReports
@@ -187,8 +188,7 @@ class AuditBuilder:
             self._in_use[loaded.key] = loaded
             # Nodes that are alike share these objects, and so are checked only once.
             is_linux = not is_windows(node)
-            too_many = list(host_risks.check_pod_addresses(loaded.running, node.spec.pod_cidrs))
-            key = (id(loaded), id(disk), is_linux, *too_many)
+            key = (id(loaded), id(disk), is_linux, count_pod_addresses(node.spec.pod_cidrs))
             if key not in self._checked:
                 self._checked[key] = self._check(node, loaded, disk, is_linux)
             shared, origins = self._checked[key]

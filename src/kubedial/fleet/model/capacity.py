@@ -69,7 +69,7 @@ class NodeCapacity(NamedTuple):
         return amounts.find_allocatable(config, resource, self.facts, self.occupancy) or Fraction(0)
 
     def sum_requests(self, resource: str) -> Fraction:
-        return Fraction(sum(pod.requests.get(resource, 0) for pod in self.occupancy.pods))
+        return amounts.sum_requests(self.occupancy, resource)
 
 
 def is_windows(node: Node) -> bool:

@@ -1,7 +1,6 @@
 """Works out how a change moves the nodes' allocatable resources, and the room that is left."""
 
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 
 from kubedial.api.meta import Model
 from kubedial.engine.change.pod_risk import amounts
@@ -30,13 +29,12 @@ def compare_allocatable(
             amounts.find_allocatable(c, resource, facts, occupancy) for c in (before, after)
         )
         if old is not None and new is not None and old != new:
-            requested = Fraction(sum(pod.requests.get(resource, 0) for pod in occupancy.pods))
             yield AllocatableChange(
                 resource=resource,
                 node=node,
                 before=to_whole_units(resource, old),
                 after=to_whole_units(resource, new),
-                requested=to_whole_units(resource, requested),
+                requested=to_whole_units(resource, amounts.sum_requests(occupancy, resource)),
             )
 
 

@@ -63,6 +63,10 @@ def is_enforced(config: Effective, entry: str) -> bool:
     return entry in config.get("enforceNodeAllocatable", default=())
 
 
+def sum_requests(occupancy: Occupancy, resource: str) -> Fraction:
+    return Fraction(sum(pod.requests.get(resource, 0) for pod in occupancy.pods))
+
+
 def sum_reserved(config: Effective, resource: str) -> Fraction:
     return sum(_read_reservations(config, resource).values(), Fraction(0))
 
